@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.25)
+
+if(NOT CMAKE_C_COMPILER AND NOT DEFINED ENV{CC})
+  find_program(CMAKE_C_COMPILER NAMES clang-22 cc)
+endif()
+project(qopt VERSION 0.1.0 LANGUAGES C)
+
+option(QOPT_BUILD_COMPILER "Build libqopt and the tools, not only the runtime" ON)
+option(QOPT_BUILD_TESTS "Build the C tests" ON)
+option(QOPT_WERROR "Treat warnings as errors" OFF)
+set(QOPT_ENV "${PROJECT_SOURCE_DIR}/build/env" CACHE PATH "The prefix that holds oneDNN and DLPack")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+# The numerics contract forbids fusing a multiply into an add behind our back.
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off
+                    $<$<BOOL:${QOPT_WERROR}>:-Werror>)
+add_compile_definitions(_GNU_SOURCE)
+include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include
+                    ${PROJECT_BINARY_DIR}/include)
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+
+# The public headers use DLPack, so they carry a copy of its header.
+find_file(QOPT_DLPACK_HEADER dlpack/dlpack.h HINTS ${QOPT_ENV}/include REQUIRED)
+configure_file(${QOPT_DLPACK_HEADER} ${PROJECT_BINARY_DIR}/include/qopt/dlpack.h COPYONLY)
+
+add_subdirectory(runtime)
+if(QOPT_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(test/runtime)
+endif()

@@ -1,0 +1,60 @@
+#include "runtime/memory.h"
+
+#include "runtime/status.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+enum { HUGE_PAGE = 2 << 20 };
+
+void qopt_advise_huge_pages(void *data, size_t bytes) {
+  uintptr_t begin = ((uintptr_t)data + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+  uintptr_t end = ((uintptr_t)data + bytes) / HUGE_PAGE * HUGE_PAGE;
+  if (begin < end)
+    madvise((void *)begin, end - begin, MADV_HUGEPAGE); // Only a hint, so failure is fine.
+}
+
+void *qopt_allocate(size_t bytes) {
+  void *data = NULL;
+  if (posix_memalign(&data, bytes >= HUGE_PAGE ? HUGE_PAGE : QOPT_ALIGNMENT, bytes ? bytes : 1)) {
+    qopt_status status = qopt_fail(QOPT_OUT_OF_MEMORY, "cannot allocate %zu bytes", bytes);
+    (void)status;
+    return NULL;
+  }
+  qopt_advise_huge_pages(data, bytes);
+  return data;
+}
+
+typedef struct workspace {
+  void *data;
+  size_t bytes;
+} workspace;
+
+static _Thread_local workspace workspaces[QOPT_WORKSPACE_COUNT];
+static pthread_key_t thread_end;
+
+static void free_workspaces(void *all) {
+  workspace *spaces = all;
+  for (int kind = 0; kind < QOPT_WORKSPACE_COUNT; kind++) {
+    free(spaces[kind].data);
+    spaces[kind] = (workspace){0};
+  }
+}
+
+static void create_key(void) {
+  pthread_key_create(&thread_end, free_workspaces);
+}
+
+void *qopt_workspace(qopt_workspace_kind kind, size_t bytes) {
+  workspace *space = &workspaces[kind];
+  if (space->data && bytes <= space->bytes)
+    return space->data;
+
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, create_key);
+  pthread_setspecific(thread_end, workspaces);
+  free(space->data);
+  *space = (workspace){qopt_allocate(bytes), bytes};
+  return space->data;
+}

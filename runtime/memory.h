@@ -1,0 +1,25 @@
+// Aligned memory, and the per-thread workspaces that keep calls from allocating.
+#pragma once
+
+#include <qopt/runtime.h>
+
+enum { QOPT_ALIGNMENT = 64 };
+
+/// Cache-line aligned, and on huge pages where that pays. Release it with free().
+/// NULL, with qopt_last_error() set, if memory is short.
+QOPT_API void *qopt_allocate(size_t bytes);
+
+/// Asks for huge pages under a large buffer that is about to be filled.
+QOPT_API void qopt_advise_huge_pages(void *data, size_t bytes);
+
+/// Users that can be active on one thread at the same time each have a workspace of their own.
+typedef enum qopt_workspace_kind {
+  QOPT_WORKSPACE_CALL = 0, ///< The tensors between a call's kernels.
+  QOPT_WORKSPACE_SHARED,   ///< What one runtime kernel shares with its workers.
+  QOPT_WORKSPACE_WORKER,   ///< What one of those workers keeps to itself.
+  QOPT_WORKSPACE_COUNT
+} qopt_workspace_kind;
+
+/// At least `bytes` of this thread's workspace, uninitialised and valid until its next request of
+/// the same kind. It is freed when the thread ends. Fails as qopt_allocate does.
+QOPT_API void *qopt_workspace(qopt_workspace_kind kind, size_t bytes);

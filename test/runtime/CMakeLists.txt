@@ -1,0 +1,17 @@
+pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+
+# qopt_runtime_test(NAME [EACH_ISA] [SOURCES ...]) builds NAME_test.c.
+function(qopt_runtime_test name)
+  cmake_parse_arguments(test EACH_ISA "" SOURCES ${ARGN})
+  add_executable(${name}_test ${name}_test.c ${test_SOURCES})
+  set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  target_link_libraries(${name}_test PRIVATE qopt_runtime PkgConfig::cmocka m Threads::Threads)
+  if(NOT test_EACH_ISA)
+    add_test(NAME ${name} COMMAND ${name}_test)
+    return()
+  endif()
+  foreach(isa portable avx2 avx2-vnni avx512 avx512-vnni avx512-bf16)
+    add_test(NAME ${name}.${isa} COMMAND ${name}_test)
+    set_tests_properties(${name}.${isa} PROPERTIES ENVIRONMENT QOPT_MAX_ISA=${isa})
+  endforeach()
+endfunction()
