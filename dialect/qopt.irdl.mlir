@@ -1,0 +1,216 @@
+// The qopt dialect. IRDL states which operands and attributes an op has; the relations between
+// their shapes are checked by dialect/verify.c, and docs/dialect.md gives the meaning of each op.
+// Attributes that may be left out are named in the comments.
+irdl.dialect @qopt {
+  // ---- Values ----
+
+  // Every element is `value`: a number, or a string that computes one from dynamic sizes.
+  irdl.operation @splat {
+    %result = irdl.base "!builtin.tensor"
+    %value = irdl.any
+    irdl.results(result: %result)
+    irdl.attributes {"value" = %value}
+  }
+
+  // Every element is its own index along `axis`.
+  irdl.operation @iota {
+    %result = irdl.base "!builtin.tensor"
+    %axis = irdl.base "#builtin.integer"
+    irdl.results(result: %result)
+    irdl.attributes {"axis" = %axis}
+  }
+
+  // ---- Elementwise ----
+
+  // Converts between any two formats. Optional units: `saturate`, `wrap_nan`.
+  irdl.operation @cast {
+    %source = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    irdl.operands(source: %source)
+    irdl.results(result: %result)
+  }
+
+  // Rereads the same bytes. Between formats of different widths, the last axis changes length.
+  irdl.operation @bitcast {
+    %source = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    irdl.operands(source: %source)
+    irdl.results(result: %result)
+  }
+
+  // Replaces what is below `min` or above `max`, both optional. NaN and -0 pass through.
+  irdl.operation @clamp {
+    %tensor = irdl.base "!builtin.tensor"
+    irdl.operands(source: %tensor)
+    irdl.results(result: %tensor)
+  }
+
+  // ---- Views: the result type gives the new shape ----
+
+  irdl.operation @reshape {
+    %source = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    irdl.operands(source: %source)
+    irdl.results(result: %result)
+  }
+
+  // Each source element fills one `block` of the result.
+  irdl.operation @broadcast {
+    %source = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    %block = irdl.any
+    irdl.operands(source: %source)
+    irdl.results(result: %result)
+    irdl.attributes {"block" = %block}
+  }
+
+  // The result's axis i is the source's axis `permutation[i]`.
+  irdl.operation @transpose {
+    %source = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    %permutation = irdl.any
+    irdl.operands(source: %source)
+    irdl.results(result: %result)
+    irdl.attributes {"permutation" = %permutation}
+  }
+
+  // Along `axis`, element i is the source's `start + i * step`. `step` is optional.
+  irdl.operation @slice {
+    %source = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    %axis = irdl.base "#builtin.integer"
+    %start = irdl.any
+    irdl.operands(source: %source)
+    irdl.results(result: %result)
+    irdl.attributes {"axis" = %axis, "start" = %start}
+  }
+
+  // An argument whose memory has `strides`. Its value is the argument's.
+  irdl.operation @strided {
+    %tensor = irdl.base "!builtin.tensor"
+    %strides = irdl.base "#builtin.array"
+    irdl.operands(source: %tensor)
+    irdl.results(result: %tensor)
+    irdl.attributes {"strides" = %strides}
+  }
+
+  // result[..., i, ...] = source[..., indices[..., i, ...], ...] along `axis`.
+  irdl.operation @gather {
+    %source = irdl.base "!builtin.tensor"
+    %indices = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    %axis = irdl.base "#builtin.integer"
+    irdl.operands(source: %source, indices: %indices)
+    irdl.results(result: %result)
+    irdl.attributes {"axis" = %axis}
+  }
+
+  // ---- Reductions ----
+
+  // One element for each `block` of the source. `kind` is sum, max, min or absmax.
+  irdl.operation @reduce {
+    %source = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    %kind = irdl.base "#builtin.string"
+    %block = irdl.any
+    irdl.operands(source: %source)
+    irdl.results(result: %result)
+    irdl.attributes {"kind" = %kind, "block" = %block}
+  }
+
+  // [..., M, K] x [..., K, N] or [K, N], summed in f32 or i32.
+  irdl.operation @matmul {
+    %lhs = irdl.base "!builtin.tensor"
+    %rhs = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    irdl.operands(lhs: %lhs, rhs: %rhs)
+    irdl.results(result: %result)
+  }
+
+  // ---- Quantization ----
+
+  // The scale of each block, relative to `tensor_scale` if there is one.
+  irdl.operation @scale {
+    %source = irdl.base "!builtin.tensor"
+    %tensor_scale = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    %quantizer = irdl.base "#builtin.dictionary"
+    irdl.operands(source: %source, tensor_scale: optional %tensor_scale)
+    irdl.results(result: %result)
+    irdl.attributes {"quantizer" = %quantizer}
+  }
+
+  // Computes in the source's format.
+  irdl.operation @quantize {
+    %source = irdl.base "!builtin.tensor"
+    %scale = irdl.base "!builtin.tensor"
+    %zero_point = irdl.base "!builtin.tensor"
+    %codes = irdl.base "!builtin.tensor"
+    %quantizer = irdl.base "#builtin.dictionary"
+    irdl.operands(source: %source, scale: %scale, zero_point: optional %zero_point)
+    irdl.results(codes: %codes)
+    irdl.attributes {"quantizer" = %quantizer}
+  }
+
+  // (codes - zero_point) * scale, computed in the result's format.
+  irdl.operation @dequantize {
+    %codes = irdl.base "!builtin.tensor"
+    %scale = irdl.base "!builtin.tensor"
+    %zero_point = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    %quantizer = irdl.base "#builtin.dictionary"
+    irdl.operands(codes: %codes, scale: %scale, zero_point: optional %zero_point)
+    irdl.results(result: %result)
+    irdl.attributes {"quantizer" = %quantizer}
+  }
+
+  // A dequantize to the format `through`, then a quantize.
+  irdl.operation @requantize {
+    %codes = irdl.base "!builtin.tensor"
+    %from_scale = irdl.base "!builtin.tensor"
+    %from_zero_point = irdl.base "!builtin.tensor"
+    %to_scale = irdl.base "!builtin.tensor"
+    %to_zero_point = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    %from = irdl.base "#builtin.dictionary"
+    %to = irdl.base "#builtin.dictionary"
+    %through = irdl.base "#builtin.string"
+    irdl.operands(codes: %codes, from_scale: %from_scale,
+                  from_zero_point: optional %from_zero_point,
+                  to_scale: %to_scale, to_zero_point: optional %to_zero_point)
+    irdl.results(result: %result)
+    irdl.attributes {"from" = %from, "to" = %to, "through" = %through}
+  }
+
+  // [..., M, K] x [N, K] or [..., N, K], straight from the codes, summed in f32 or i32.
+  // An operand with a scale has a quantizer too: `input_quantizer`, `weight_quantizer`.
+  irdl.operation @linear {
+    %input = irdl.base "!builtin.tensor"
+    %input_scale = irdl.base "!builtin.tensor"
+    %input_zero_point = irdl.base "!builtin.tensor"
+    %weight = irdl.base "!builtin.tensor"
+    %weight_scale = irdl.base "!builtin.tensor"
+    %weight_zero_point = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    irdl.operands(input: %input, input_scale: optional %input_scale,
+                  input_zero_point: optional %input_zero_point,
+                  weight: %weight, weight_scale: optional %weight_scale,
+                  weight_zero_point: optional %weight_zero_point)
+    irdl.results(result: %result)
+  }
+
+  // Sums the table's rows `indices[offsets[i] : offsets[i + 1]]` in f32, straight from the codes.
+  // Optional: `quantizer`, `padding_index`, and the units `mean` and `has_last_offset`.
+  irdl.operation @embedding_bag {
+    %table = irdl.base "!builtin.tensor"
+    %scale = irdl.base "!builtin.tensor"
+    %zero_point = irdl.base "!builtin.tensor"
+    %indices = irdl.base "!builtin.tensor"
+    %offsets = irdl.base "!builtin.tensor"
+    %weights = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    irdl.operands(table: %table, scale: optional %scale, zero_point: optional %zero_point,
+                  indices: %indices, offsets: %offsets, weights: optional %weights)
+    irdl.results(result: %result)
+  }
+}

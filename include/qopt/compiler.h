@@ -1,0 +1,134 @@
+// libqopt: reads a graph, runs passes on it, and gives back code.
+//
+// A program belongs to one thread at a time; separate programs may be used concurrently. Failures
+// return a status, with the message in qopt_last_error(). Nothing here exits or aborts on bad
+// input.
+#ifndef QOPT_COMPILER_H
+#define QOPT_COMPILER_H
+
+#include <qopt/runtime.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/// "MAJOR.MINOR.PATCH".
+QOPT_API const char *qopt_version(void);
+
+/// Receives output piece by piece. `data` need not end in NUL.
+typedef void (*qopt_write_fn)(void *user, const char *data, size_t size);
+
+// ---- Programs ----
+
+/// One graph on its way through the compiler, with its options and its report.
+typedef struct qopt_program qopt_program;
+
+QOPT_API QOPT_MUST_USE qopt_status qopt_program_create(qopt_program **program);
+/// Modules made from the program stay valid.
+QOPT_API void qopt_program_destroy(qopt_program *program);
+
+/// | name                         | value                                                        |
+/// |------------------------------|--------------------------------------------------------------|
+/// | cpu                          | native (the default), an instruction-set level, x86-64[-vN]  |
+/// | disable                      | a rewrite to turn off; may be given several times            |
+/// | allow-unregistered-dialect   | true or false                                                |
+/// | print-ir-after-all, timing   | true or false; they print to standard error                  |
+/// | print-debuginfo, print-op-generic | true or false; they shape emitted MLIR                  |
+QOPT_API QOPT_MUST_USE qopt_status qopt_program_set_option(qopt_program *program, const char *name,
+                                                           const char *value);
+
+typedef enum qopt_severity {
+  QOPT_SEVERITY_ERROR,
+  QOPT_SEVERITY_WARNING,
+  QOPT_SEVERITY_NOTE,
+  QOPT_SEVERITY_REMARK,
+} qopt_severity;
+
+/// Valid during the callback only.
+typedef struct qopt_diagnostic {
+  qopt_severity severity;
+  const char *location; ///< As it would be printed; empty if unknown.
+  int line, column;     ///< 0 if unknown.
+  const char *message;
+} qopt_diagnostic;
+
+/// Calls `handle` for every diagnostic from now on. Errors still reach qopt_last_error().
+QOPT_API void qopt_program_on_diagnostic(qopt_program *program,
+                                         void (*handle)(void *user, const qopt_diagnostic *),
+                                         void *user);
+
+// ---- Input: a program reads one graph, once ----
+
+typedef enum qopt_input_kind {
+  QOPT_INPUT_MLIR = 0, ///< Text or bytecode.
+  QOPT_INPUT_PT2 = 1,
+  QOPT_INPUT_ATEN_JSON = 2, ///< An ATen graph alone, as a .pt2 archive's models/model.json.
+  QOPT_INPUT_ONNX = 3,
+} qopt_input_kind;
+
+/// Makes the ATen graph's input `name` a constant. Call it before reading. The elements are
+/// borrowed for as long as the program, or any module made from it, is used.
+QOPT_API QOPT_MUST_USE qopt_status qopt_program_bind_constant(qopt_program *program,
+                                                              const char *name,
+                                                              const DLTensor *tensor);
+
+/// Reads and verifies a graph; `name` is for messages. `data` is not needed afterwards.
+/// If operators are unsupported, fails with QOPT_UNSUPPORTED and lists them as the report's
+/// fallbacks.
+QOPT_API QOPT_MUST_USE qopt_status qopt_program_read(qopt_program *program, qopt_input_kind kind,
+                                                     const char *name, const void *data,
+                                                     size_t size);
+/// The same for a .mlir, .mlirbc, .pt2 or .onnx file.
+QOPT_API QOPT_MUST_USE qopt_status qopt_program_read_file(qopt_program *program, const char *path);
+
+// ---- Passes ----
+
+/// The name of qopt's pass number `index`, or NULL past the last. `summary` may be NULL.
+QOPT_API const char *qopt_pass_name(int index, const char **summary);
+
+/// Runs a textual pipeline, in which qopt's passes and MLIR's own may be mixed.
+QOPT_API QOPT_MUST_USE qopt_status qopt_program_run_passes(qopt_program *program,
+                                                           const char *pipeline);
+
+// ---- Output ----
+
+typedef enum qopt_output_kind {
+  QOPT_OUTPUT_MLIR = 0, ///< The IR as it stands, like the bytecode.
+  QOPT_OUTPUT_BYTECODE = 1,
+  QOPT_OUTPUT_LLVM = 2, ///< This kind and those after it finish compiling first.
+  QOPT_OUTPUT_ASSEMBLY = 3,
+  QOPT_OUTPUT_OBJECT = 4,
+  QOPT_OUTPUT_SHARED = 5,      ///< Can only be saved. A C header is written beside it.
+  QOPT_OUTPUT_REPORT_JSON = 6, ///< What has been done so far, like the text.
+  QOPT_OUTPUT_REPORT_TEXT = 7,
+} qopt_output_kind;
+
+QOPT_API QOPT_MUST_USE qopt_status qopt_program_emit(qopt_program *program, qopt_output_kind kind,
+                                                     qopt_write_fn write, void *user);
+/// Writes a file whole or not at all. The symbols of an object or library are named after it.
+QOPT_API QOPT_MUST_USE qopt_status qopt_program_save(qopt_program *program, qopt_output_kind kind,
+                                                     const char *path);
+
+/// Lays out any report's JSON for a terminal.
+QOPT_API QOPT_MUST_USE qopt_status qopt_report_format(const char *json, qopt_write_fn write,
+                                                      void *user);
+
+/// Finishes compiling, into this process. Release the module with qopt_module_unload.
+QOPT_API QOPT_MUST_USE qopt_status qopt_program_jit(qopt_program *program,
+                                                    const qopt_module **module);
+
+/// A module that runs the IR as it stands on the reference evaluator. Released the same way.
+QOPT_API QOPT_MUST_USE qopt_status qopt_program_reference(qopt_program *program,
+                                                          const qopt_module **module);
+
+/// Compiles the IR as it stands, without changing it, and compares one call with the reference
+/// evaluator under the numerics contract. Writes a line for each comparison, and fails with
+/// QOPT_INTERNAL_ERROR on a mismatch. A NULL `entry` means the first.
+QOPT_API QOPT_MUST_USE qopt_status qopt_program_check(qopt_program *program, const char *entry,
+                                                      const DLTensor *inputs, int num_inputs,
+                                                      qopt_write_fn write, void *user);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,202 @@
+// Calling an entry: checking tensors against its interface, and binding its dynamic sizes.
+#include "runtime/format.h"
+#include "runtime/memory.h"
+#include "runtime/module.h"
+#include "runtime/status.h"
+#include "runtime/tensor.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/// Walks an entry's tensors in order, computing the shape of each.
+typedef struct shape_reader {
+  const int64_t *code;
+  int64_t sizes[QOPT_MAX_SIZES];
+} shape_reader;
+
+static int64_t next_dynamic_axis(shape_reader *reader) {
+  int64_t stack[QOPT_SHAPE_STACK] = {0};
+  for (int top = 0;;) {
+    int64_t step = *reader->code++, operand = *reader->code++;
+    if (step == QOPT_STEP_END)
+      return stack[top];
+    if (step == QOPT_STEP_FLOOR_DIVIDE) {
+      stack[top] = stack[top] / operand - (stack[top] % operand < 0);
+    } else if (step == QOPT_STEP_CONSTANT || step == QOPT_STEP_SIZE) {
+      stack[++top] = step == QOPT_STEP_SIZE ? reader->sizes[operand] : operand;
+    } else if (top > 0) {
+      uint64_t right = stack[top--], left = stack[top];
+      stack[top] = (int64_t)(step == QOPT_STEP_ADD ? left + right : left * right);
+    }
+  }
+}
+
+static void next_shape(shape_reader *reader, const qopt_tensor_spec *spec, int64_t *shape) {
+  for (int axis = 0; axis < spec->rank; axis++)
+    shape[axis] = spec->shape[axis] < 0 ? next_dynamic_axis(reader) : spec->shape[axis];
+}
+
+typedef struct shape_text {
+  char text[32 * QOPT_MAX_RANK];
+} shape_text;
+
+static shape_text describe_shape(const int64_t *shape, int rank) {
+  shape_text out = {"["};
+  char *end = out.text + 1;
+  for (int axis = 0; axis < rank && axis < QOPT_MAX_RANK; axis++) {
+    const char *comma = axis ? ", " : "";
+    end += shape[axis] < 0 ? sprintf(end, "%s?", comma)
+                           : sprintf(end, "%s%" PRId64, comma, shape[axis]);
+  }
+  sprintf(end, "%s]", rank > QOPT_MAX_RANK ? ", ..." : "");
+  return out;
+}
+
+static qopt_status in_tensor(const qopt_entry *entry, int64_t index, qopt_status status) {
+  if (status == QOPT_OK)
+    return QOPT_OK;
+  bool is_input = index < entry->num_inputs;
+  return qopt_fail(status, "%s: %s %" PRId64 " ('%s') %s", entry->name,
+                   is_input ? "input" : "output", is_input ? index : index - entry->num_inputs,
+                   entry->tensors[index].name, qopt_last_error());
+}
+
+/// A negative length in `shape` matches any.
+static qopt_status check_tensor(const qopt_tensor_spec *spec, const int64_t *shape,
+                                const DLTensor *tensor) {
+  if (tensor->device.device_type != kDLCPU)
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "is not in CPU memory");
+  qopt_format format = qopt_format_from_dlpack(tensor->dtype);
+  if (format != spec->format)
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "has dtype %s, expected %s",
+                     format ? qopt_format_name(format) : "unknown to qopt",
+                     qopt_format_name(spec->format));
+  bool matches = tensor->ndim == spec->rank;
+  for (int axis = 0; matches && axis < spec->rank; axis++)
+    matches = tensor->shape[axis] >= 0 && (shape[axis] < 0 || shape[axis] == tensor->shape[axis]);
+  if (!matches)
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "has shape %s, expected %s",
+                     describe_shape(tensor->shape, tensor->ndim).text,
+                     describe_shape(shape, spec->rank).text);
+  if (!tensor->data && qopt_tensor_count(tensor) > 0)
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "has no data");
+  return QOPT_OK;
+}
+
+/// Leaves `reader` at the first output.
+static qopt_status bind_inputs(const qopt_entry *entry, const DLTensor *inputs, int count,
+                               shape_reader *reader) {
+  if (count != entry->num_inputs)
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "%s: takes %" PRId64 " input%s, but got %d",
+                     entry->name, entry->num_inputs, entry->num_inputs == 1 ? "" : "s", count);
+  if (entry->is_strided)
+    return qopt_fail(QOPT_UNSUPPORTED, "%s: was compiled for strided inputs; call it unchecked",
+                     entry->name);
+  for (int i = 0; i < count; i++)
+    QOPT_TRY(
+        in_tensor(entry, i, check_tensor(&entry->tensors[i], entry->tensors[i].shape, &inputs[i])));
+
+  reader->code = entry->shape_code;
+  for (int64_t i = 0; i < entry->num_sizes; i++) {
+    const qopt_size_spec *size = &entry->sizes[i];
+    if (size->input < 0)
+      return qopt_fail(QOPT_UNSUPPORTED, "%s: no input's shape gives the size '%s'", entry->name,
+                       size->name);
+    int64_t length = inputs[size->input].shape[size->axis];
+    reader->sizes[i] = length > size->offset ? (length - size->offset) / size->factor : 0;
+  }
+  for (int i = 0; i < count; i++) {
+    int64_t shape[QOPT_MAX_RANK];
+    next_shape(reader, &entry->tensors[i], shape);
+    QOPT_TRY(in_tensor(entry, i, check_tensor(&entry->tensors[i], shape, &inputs[i])));
+  }
+  return QOPT_OK;
+}
+
+static qopt_status next_output_shape(const qopt_entry *entry, int64_t index, shape_reader *reader,
+                                     int64_t *shape) {
+  next_shape(reader, &entry->tensors[index], shape);
+  for (int axis = 0; axis < entry->tensors[index].rank; axis++)
+    if (shape[axis] < 0)
+      return in_tensor(entry, index,
+                       qopt_fail(QOPT_INVALID_ARGUMENT,
+                                 "would have a negative length on axis %d: "
+                                 "an input is too small",
+                                 axis));
+  return QOPT_OK;
+}
+
+qopt_status qopt_entry_output_shapes(const qopt_entry *entry, const DLTensor *inputs,
+                                     int num_inputs, int64_t (*shapes)[QOPT_MAX_RANK]) {
+  shape_reader reader;
+  QOPT_TRY(bind_inputs(entry, inputs, num_inputs, &reader));
+  for (int64_t i = 0; i < entry->num_outputs; i++)
+    QOPT_TRY(next_output_shape(entry, num_inputs + i, &reader, shapes[i]));
+  return QOPT_OK;
+}
+
+static bool is_usable_in_place(const DLTensor *tensor) {
+  size_t element = qopt_format_bytes(qopt_format_from_dlpack(tensor->dtype), 1);
+  return qopt_tensor_is_dense(tensor) && (uintptr_t)qopt_tensor_data(tensor) % element == 0;
+}
+
+/// Points `*buffer` at the tensor's elements, or at a dense copy of them that the caller frees.
+static qopt_status find_buffer(const DLTensor *tensor, bool is_written, void **buffer) {
+  if (is_usable_in_place(tensor)) {
+    *buffer = qopt_tensor_data(tensor);
+    return QOPT_OK;
+  }
+  if (is_written)
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "is written, so it must be contiguous and aligned");
+  *buffer = qopt_allocate(
+      qopt_format_bytes(qopt_format_from_dlpack(tensor->dtype), qopt_tensor_count(tensor)));
+  if (!*buffer)
+    return qopt_fail(QOPT_OUT_OF_MEMORY, "needs a copy: %s", qopt_last_error());
+  qopt_tensor_gather(tensor, *buffer);
+  return QOPT_OK;
+}
+
+qopt_status qopt_entry_call(const qopt_entry *entry, const DLTensor *inputs, int num_inputs,
+                            const DLTensor *outputs, int num_outputs) {
+  shape_reader reader;
+  QOPT_TRY(bind_inputs(entry, inputs, num_inputs, &reader));
+  if (num_outputs != entry->num_outputs)
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "%s: gives %" PRId64 " output%s, but got room for %d",
+                     entry->name, entry->num_outputs, entry->num_outputs == 1 ? "" : "s",
+                     num_outputs);
+  int count = num_inputs + num_outputs;
+  for (int i = num_inputs; i < count; i++) {
+    int64_t shape[QOPT_MAX_RANK];
+    QOPT_TRY(next_output_shape(entry, i, &reader, shape));
+    QOPT_TRY(
+        in_tensor(entry, i, check_tensor(&entry->tensors[i], shape, &outputs[i - num_inputs])));
+  }
+
+  void *few[64];
+  void **buffers = count <= QOPT_COUNT(few) ? few : qopt_allocate(count * sizeof *buffers);
+  if (!buffers)
+    return QOPT_OUT_OF_MEMORY;
+  memset(buffers, 0, count * sizeof *buffers);
+  qopt_status status = QOPT_OK;
+  for (int i = 0; i < count && status == QOPT_OK; i++) {
+    const DLTensor *tensor = i < num_inputs ? &inputs[i] : &outputs[i - num_inputs];
+    bool is_written = i >= num_inputs || entry->tensors[i].is_updated;
+    status = in_tensor(entry, i, find_buffer(tensor, is_written, &buffers[i]));
+  }
+  if (status == QOPT_OK)
+    status = entry->run(entry, buffers, reader.sizes);
+
+  for (int i = 0; i < num_inputs; i++)
+    if (buffers[i] != qopt_tensor_data(&inputs[i]))
+      free(buffers[i]);
+  if (buffers != few)
+    free(buffers);
+  return status;
+}
+
+qopt_status qopt_entry_call_unchecked(const qopt_entry *entry, void *const *buffers,
+                                      const int64_t *sizes) {
+  return entry->run(entry, buffers, sizes);
+}

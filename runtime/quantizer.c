@@ -1,0 +1,70 @@
+#include "runtime/quantizer.h"
+
+#include "runtime/format.h"
+
+#include <math.h>
+#include <string.h>
+
+static const char *const rules[] = {"given",   "amax",    "range",    "floor_log2", "mx_floor",
+                                    "mx_ceil", "mx_even", "mx_rceil", NULL};
+static const char *const scale_uses[] = {"divide", "reciprocal", "multiply", NULL};
+static const char *const zero_point_uses[] = {"none", "after_rounding", "before_rounding", NULL};
+
+#define FIELD(name, kind, choices)                                                                 \
+  {#name, QOPT_FIELD_##kind, offsetof(qopt_quantizer, name), choices}
+
+static const qopt_quantizer_field fields[] = {
+    FIELD(format, FORMAT, NULL),
+    FIELD(block, BLOCK, NULL),
+    FIELD(scale_format, FORMAT, NULL),
+    FIELD(rule, CHOICE, rules),
+    FIELD(divisor, REAL, NULL),
+    FIELD(amax_min, REAL, NULL),
+    FIELD(scale_min, REAL, NULL),
+    FIELD(scale_max, REAL, NULL),
+    FIELD(apply, CHOICE, scale_uses),
+    FIELD(zero_point, CHOICE, zero_point_uses),
+    FIELD(code_min, REAL, NULL),
+    FIELD(code_max, REAL, NULL),
+    FIELD(saturate, BOOL, NULL),
+    FIELD(wrap_nan, BOOL, NULL),
+    {NULL},
+};
+
+const qopt_quantizer_field *qopt_quantizer_fields(void) {
+  return fields;
+}
+
+qopt_quantizer qopt_quantizer_defaults(void) {
+  return (qopt_quantizer){.scale_format = QOPT_F32,
+                          .divisor = 1,
+                          .scale_max = INFINITY,
+                          .code_min = -INFINITY,
+                          .code_max = INFINITY,
+                          .saturate = true};
+}
+
+bool qopt_block_equal(qopt_block a, qopt_block b) {
+  return a.rank == b.rank && memcmp(a.size, b.size, a.rank * sizeof a.size[0]) == 0;
+}
+
+bool qopt_quantizer_field_equal(const qopt_quantizer_field *field, const qopt_quantizer *a,
+                                const qopt_quantizer *b) {
+  const void *left = (const char *)a + field->offset, *right = (const char *)b + field->offset;
+  switch (field->kind) {
+  case QOPT_FIELD_BLOCK:
+    return qopt_block_equal(*(const qopt_block *)left, *(const qopt_block *)right);
+  case QOPT_FIELD_BOOL:
+    return *(const bool *)left == *(const bool *)right;
+  case QOPT_FIELD_REAL:
+    return memcmp(left, right, sizeof(double)) == 0;
+  default:
+    return memcmp(left, right, sizeof(int)) == 0;
+  }
+}
+
+void qopt_quantizer_code_range(const qopt_quantizer *quantizer, double *min, double *max) {
+  const qopt_format_info *info = qopt_format_describe(quantizer->format);
+  *min = fmax(quantizer->code_min, info->min);
+  *max = fmin(quantizer->code_max, info->max);
+}

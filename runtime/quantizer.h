@@ -1,0 +1,84 @@
+// The one description of a quantizer. The IR attribute is made from its field table.
+// docs/dialect.md gives the arithmetic that each field selects.
+#pragma once
+
+#include <qopt/runtime.h>
+
+/// Elements along each axis that share a scale. The last block of an axis may be short.
+typedef struct qopt_block {
+  int rank;
+  int64_t size[QOPT_MAX_RANK];
+} qopt_block;
+enum { QOPT_WHOLE_AXIS = 0 };
+
+/// How a block's scale follows from its elements.
+typedef enum qopt_scale_rule {
+  QOPT_RULE_GIVEN,      ///< It does not: the scale is an operand.
+  QOPT_RULE_AMAX,       ///< amax / divisor.
+  QOPT_RULE_RANGE,      ///< (max(hi, 0) - min(lo, 0)) / divisor.
+  QOPT_RULE_FLOOR_LOG2, ///< 2^floor(log2 amax), the logarithm rounded to f32 first.
+  QOPT_RULE_MX_FLOOR,   ///< amax's exponent, less the element format's largest.
+  QOPT_RULE_MX_CEIL,    ///< The same, plus one unless amax is a power of two.
+  QOPT_RULE_MX_EVEN,    ///< The same, of amax rounded to the element format's precision.
+  QOPT_RULE_MX_RCEIL,   ///< 2^ceil(log2(amax / divisor)), the logarithm rounded to f32 first.
+} qopt_scale_rule;
+
+/// How quantization uses the scale. The three can differ in the last bit.
+typedef enum qopt_scale_use {
+  QOPT_DIVIDE,     ///< x / s
+  QOPT_RECIPROCAL, ///< x * (1 / s)
+  QOPT_MULTIPLY,   ///< x * s
+} qopt_scale_use;
+
+typedef enum qopt_zero_point_use {
+  QOPT_NO_ZERO_POINT,
+  QOPT_AFTER_ROUNDING,
+  QOPT_BEFORE_ROUNDING,
+} qopt_zero_point_use;
+
+typedef struct qopt_quantizer {
+  qopt_format format;
+  qopt_block block;
+  qopt_format scale_format;
+
+  qopt_scale_rule rule;
+  double divisor;
+  double amax_min;             ///< amax is raised to this before the rule applies,
+  double scale_min, scale_max; ///< and the scale is clamped to these after it.
+
+  qopt_scale_use apply;
+  qopt_zero_point_use zero_point;
+  double code_min, code_max; ///< Narrows the range of an integer format.
+  bool saturate;             ///< Float overflow gives the largest code, not Inf or NaN.
+  bool wrap_nan; ///< In a format without NaN, round its bits like a number's, as torchao does.
+} qopt_quantizer;
+
+/// Every field at its default. `format` and `block` have none.
+QOPT_API qopt_quantizer qopt_quantizer_defaults(void);
+
+typedef enum qopt_field_kind {
+  QOPT_FIELD_BOOL,
+  QOPT_FIELD_REAL,
+  QOPT_FIELD_FORMAT,
+  QOPT_FIELD_CHOICE, ///< An enum, spelled by `choices`.
+  QOPT_FIELD_BLOCK,
+} qopt_field_kind;
+
+typedef struct qopt_quantizer_field {
+  const char *name;
+  qopt_field_kind kind;
+  size_t offset;
+  const char *const *choices; ///< Ends with NULL.
+} qopt_quantizer_field;
+
+/// The field table, which ends with a NULL name.
+QOPT_API const qopt_quantizer_field *qopt_quantizer_fields(void);
+
+/// Whether two quantizers agree on `field`. Reals are compared by their bits.
+QOPT_API bool qopt_quantizer_field_equal(const qopt_quantizer_field *field, const qopt_quantizer *a,
+                                         const qopt_quantizer *b);
+
+/// The range of codes that quantization produces.
+QOPT_API void qopt_quantizer_code_range(const qopt_quantizer *quantizer, double *min, double *max);
+
+QOPT_API bool qopt_block_equal(qopt_block a, qopt_block b);

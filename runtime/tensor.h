@@ -1,0 +1,14 @@
+// Reading DLPack tensors, whatever their layout.
+#pragma once
+
+#include <qopt/runtime.h>
+
+static inline void *qopt_tensor_data(const DLTensor *tensor) {
+  return tensor->byte_offset ? (char *)tensor->data + tensor->byte_offset : tensor->data;
+}
+
+QOPT_API int64_t qopt_tensor_count(const DLTensor *tensor);
+/// Whether the elements lie in row-major order with no gaps.
+QOPT_API bool qopt_tensor_is_dense(const DLTensor *tensor);
+/// Copies the elements to `dense` in row-major order. The rank is at most QOPT_MAX_RANK.
+QOPT_API void qopt_tensor_gather(const DLTensor *tensor, void *dense);
