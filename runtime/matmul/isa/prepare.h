@@ -1,0 +1,124 @@
+// Converts one chunk of one row of activations into steps.
+#pragma once
+
+#include "runtime/matmul/isa/dot.h"
+
+typedef uint8_t bytes16 __attribute__((vector_size(16)));
+typedef uint16_t halves8 __attribute__((vector_size(16)));
+
+/// Puts elements in the order in which the decoders give theirs.
+static void reorder(int steps_per_word, uint8_t *steps, int64_t size) {
+  for (int64_t at = 0; QOPT_DOT != QOPT_DOT_F32 && steps_per_word > 1 && at < size; at += 16) {
+    bytes16 bytes;
+    memcpy(&bytes, steps + at, sizeof bytes);
+    halves8 halves = (halves8)bytes;
+    if (QOPT_DOT == QOPT_DOT_I8)
+      bytes = __builtin_shufflevector(bytes, bytes, 0, 2, 4, 6, 1, 3, 5, 7, 8, 10, 12, 14, 9, 11,
+                                      13, 15);
+    else if (steps_per_word == 2)
+      bytes = (bytes16)__builtin_shufflevector(halves, halves, 0, 2, 1, 3, 4, 6, 5, 7);
+    else
+      bytes = (bytes16)__builtin_shufflevector(halves, halves, 0, 4, 1, 5, 2, 6, 3, 7);
+    memcpy(steps + at, &bytes, sizeof bytes);
+  }
+}
+
+#if QOPT_DOT == QOPT_DOT_I8
+
+/// The sum of signed bytes, whose count is a multiple of 8.
+INLINE uint32_t sum_bytes(const uint8_t *bytes, int64_t count) {
+  const __m128i signs = _mm_set1_epi8(INT8_MIN), zero = _mm_setzero_si128();
+  __m128i sums = zero;
+  for (int64_t at = 0; at + 16 <= count; at += 16)
+    sums += _mm_sad_epu8(_mm_loadu_si128((const __m128i *)(bytes + at)) ^ signs, zero);
+  uint32_t sum = sums[0] + sums[1];
+  if (count % 16)
+    sum += _mm_sad_epu8(_mm_loadl_epi64((const __m128i *)(bytes + count - 8)) ^ signs, zero)[0];
+  return sum - 128 * (uint32_t)count;
+}
+
+static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *steps,
+                        qopt_row_terms *terms) {
+  const qopt_codec *codec = plan->a.codes;
+  const uint8_t *codes = row->codes;
+  uint8_t *bytes = steps;
+  // Codes become signed bytes: u8 moves down by 128, and takes its zero point along.
+  const uint8_t moved = codec->format == QOPT_U8 ? 128 : 0;
+  const uint8_t flip = codec->offset, lower = codec->offset + moved;
+  const int64_t count = row->count, size = qopt_round_up(count, 16);
+  memset(bytes + size - 16, 0, 16);
+  for (int64_t i = 0; i < count; i++)
+    bytes[i] = (codes[i] ^ flip) - lower;
+
+  const uint32_t factor = plan->w.zero_points ? 1 : plan->w.codes->offset;
+  const int64_t segment_k = plan->segment_k, piece_shift = __builtin_ctzll(plan->piece_k);
+  for (int64_t k = 0; k < count; k += segment_k) {
+    int64_t length = qopt_min(segment_k, count - k), piece = k >> piece_shift;
+    uint32_t zero_point = (uint32_t)row->zero_points[piece] - moved;
+    uint32_t sum = sum_bytes(bytes + k, (length + 7) & -8) - zero_point * (uint32_t)length;
+    *terms++ = (qopt_row_terms){row->scales[piece], zero_point, sum * factor};
+  }
+  reorder(plan->steps_per_word, bytes, size);
+  return 0;
+}
+
+#else
+
+INLINE void store_steps(uint8_t *steps, int64_t index, f32v values) {
+  if (QOPT_DOT == QOPT_DOT_F32) {
+    store(steps + index * 4, (u32v)values);
+    return;
+  }
+  u32v wide =
+      QOPT_DOT == QOPT_DOT_BF16 ? (u32v)values >> 16 : (u32v) __builtin_convertvector(values, i32v);
+  u16_lanes narrow = __builtin_convertvector(wide, u16_lanes);
+  memcpy(steps + index * 2, &narrow, sizeof narrow);
+}
+
+/// The scale or zero point of each of the LANES elements from `k` on, of `count` in all.
+INLINE u32v piece_lanes(const void *pieces, int piece_shift, int64_t k, int64_t count) {
+  if (1 << piece_shift >= LANES)
+    return splat(qopt_code_at(32, pieces, k >> piece_shift));
+  uint32_t lanes[LANES];
+  for (int lane = 0; lane < LANES; lane++)
+    lanes[lane] = qopt_code_at(32, pieces, qopt_min(k + lane, count - 1) >> piece_shift);
+  return load(lanes);
+}
+
+static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *restrict steps,
+                        qopt_row_terms *terms) {
+  const qopt_codec *codec = plan->a.codes;
+  const int code_size = (codec->bits + 7) / 8, step_size = QOPT_DOT == QOPT_DOT_F32 ? 4 : 2;
+  const int piece_shift = __builtin_ctzll(plan->piece_k);
+  const int64_t count = row->count;
+  i32v largest = {0};
+  for (int64_t k = 0; k < count; k += LANES) {
+    const uint8_t *codes = (const uint8_t *)row->codes + k * code_size;
+    uint8_t tail[LANES * 4];
+    if (count - k < LANES) {
+      store(tail, splat(0));
+      codes = memcpy(tail, codes, (count - k) * code_size);
+    }
+    f32v values = load_values(codec, codes);
+    if (plan->a.zero_points)
+      values -= to_float(piece_lanes(row->zero_points, piece_shift, k, count));
+    if (plan->a_scaling == QOPT_SCALE_VALUES)
+      values *= (f32v)piece_lanes(row->scales, piece_shift, k, count);
+    i32v magnitude = (i32v)values & INT32_MAX;
+    largest = (i32v)choose(magnitude > largest, (u32v)magnitude, (u32v)largest);
+    store_steps(steps, k, values);
+  }
+  int64_t padded = qopt_round_up(count, 8);
+  if (padded > count)
+    memset((uint8_t *)steps + count * step_size, 0, (padded - count) * step_size);
+  reorder(plan->steps_per_word, steps, padded * step_size);
+
+  for (int64_t k = 0; plan->a_scaling == QOPT_SCALE_SEGMENTS && k < count; k += plan->segment_k)
+    terms++->scale = row->scales[k >> piece_shift];
+  int32_t result = 0;
+  for (int lane = 0; codec->bits > 8 && lane < LANES; lane++)
+    result = largest[lane] > result ? largest[lane] : result;
+  return result;
+}
+
+#endif

@@ -1,0 +1,134 @@
+// What the driver and the kernels agree on.
+//
+// A kernel multiplies rows by one strip of weights, one chunk of k at a time. Its unit is the
+// step: 32 bits of one row against 32 bits of each column, which is one dot-product instruction
+// per vector. A chunk is cut into segments, within which no scale or zero point changes. Each
+// segment's sums are scaled and added to a tile of totals, [rows][QOPT_STRIP].
+#pragma once
+
+#include "runtime/matmul/layout.h"
+
+/// The type in which both operands meet. These are macros because they also select code.
+#define QOPT_DOT_F32 0
+#define QOPT_DOT_BF16 1
+#define QOPT_DOT_I16 2
+#define QOPT_DOT_I8 3 ///< Signed activations against unsigned weights.
+
+enum {
+  QOPT_CHUNK_STEPS = 128, ///< A decoded chunk of a strip then takes 32 KB, and stays in L1.
+  QOPT_CHUNK_ROW_BYTES = QOPT_CHUNK_STEPS * 4,
+  QOPT_MIN_SEGMENT = 8,
+  QOPT_MAX_SEGMENTS = QOPT_CHUNK_ROW_BYTES / QOPT_MIN_SEGMENT,
+  QOPT_STREAM_ROWS = 4, ///< The most rows for which weights are decoded in registers.
+};
+
+/// How a word of packed weights becomes steps.
+typedef enum qopt_decoder {
+  QOPT_DECODE_F32,
+  QOPT_DECODE_BF16,
+  QOPT_DECODE_F16,
+  QOPT_DECODE_FLOAT8,      ///< A float byte whose exponents f16 covers.
+  QOPT_DECODE_WIDE_FLOAT8, ///< Any float byte.
+  QOPT_DECODE_FLOAT4,
+  QOPT_DECODE_INT8,
+  QOPT_DECODE_INT4,
+} qopt_decoder;
+
+/// When an operand's scales are applied.
+typedef enum qopt_scaling {
+  QOPT_SCALE_NEVER,
+  QOPT_SCALE_VALUES,
+  QOPT_SCALE_SEGMENTS,
+  QOPT_SCALE_TOTALS,
+} qopt_scaling;
+
+typedef struct qopt_kernel qopt_kernel;
+
+/// How one product is computed.
+typedef struct qopt_plan {
+  const qopt_kernel *kernel;
+  qopt_operand a, w;
+  qopt_decoder decoder;
+  qopt_scaling a_scaling, w_scaling;
+  bool dequantizes;        ///< Both operands become their f32 values first.
+  bool has_integer_totals; ///< Otherwise they are f32.
+  bool has_integer_result;
+  int steps_per_word;
+  int64_t chunk_k, segment_k;
+  int64_t segments; ///< In a whole chunk.
+  /// A row's scales and zero points are looked up once per this many elements.
+  int64_t piece_k;
+} qopt_plan;
+
+/// What one segment of a row adds to the dot products.
+typedef struct qopt_row_terms {
+  float scale;
+  uint32_t zero_point;
+  /// Of code - zero point. It is already multiplied by the weights' offset if that is their only
+  /// zero point.
+  uint32_t sum;
+} qopt_row_terms;
+
+/// The same for a strip's columns.
+typedef struct qopt_column_terms {
+  float scales[QOPT_STRIP];
+  uint32_t sums[QOPT_STRIP], zero_points[QOPT_STRIP];
+} qopt_column_terms;
+
+/// One chunk of some rows, ready to multiply. Zero rows pad their number to an even one.
+typedef struct qopt_rows {
+  uint8_t *steps;        ///< [rows][QOPT_CHUNK_ROW_BYTES]
+  qopt_row_terms *terms; ///< [rows][segments]
+  int64_t count;
+} qopt_rows;
+
+/// One chunk of a strip, decoded.
+typedef struct qopt_stage {
+  /// [column tile][step][tile_columns]. Where packed words are that already, it points at them.
+  const void *steps;
+  int64_t step_count;
+  const uint8_t *upcoming; ///< Packed weights to fetch while this chunk is multiplied.
+  int64_t upcoming_bytes;
+  _Alignas(64) float buffer[QOPT_CHUNK_STEPS * QOPT_STRIP];
+  qopt_column_terms terms[QOPT_MAX_SEGMENTS];
+} qopt_stage;
+
+/// One chunk of one row as the caller gave it.
+typedef struct qopt_row_codes {
+  const void *codes; ///< Contiguous, with a byte for each 4-bit code.
+  int64_t count;
+  const float *scales; ///< One per piece.
+  const int32_t *zero_points;
+} qopt_row_codes;
+
+/// One dot product, built for one instruction set.
+struct qopt_kernel {
+  int dot;
+  int tile_columns;
+  int max_segment_steps;
+  /// Converts one chunk of a row. For f32 and bf16 codes, returns the f32 bits of the largest
+  /// magnitude; otherwise 0.
+  uint32_t (*prepare)(const qopt_plan *plan, const qopt_row_codes *row, void *steps,
+                      qopt_row_terms *terms);
+  /// Adds the chunk that starts at `k` to `totals`, for 1, 2 or 4 rows.
+  void (*stream)(const qopt_plan *plan, const qopt_strip *strip, int64_t k, const qopt_rows *rows,
+                 void *totals);
+  /// The same in two parts, for more rows.
+  void (*stage)(const qopt_plan *plan, const qopt_strip *strip, int64_t k, qopt_stage *stage);
+  void (*multiply)(const qopt_plan *plan, const qopt_stage *stage, const qopt_rows *rows,
+                   void *totals);
+  /// Turns totals into results, in place.
+  void (*finish)(const qopt_plan *plan, const qopt_strip *strip, const float *row_scales,
+                 int64_t rows, void *totals);
+};
+
+/// The elements in a step.
+static inline int qopt_step_elements(int dot) {
+  return dot == QOPT_DOT_F32 ? 1 : dot == QOPT_DOT_I8 ? 4 : 2;
+}
+
+/// Chooses the kernel for a product that passed qopt_matmul_check.
+qopt_plan qopt_plan_of(const qopt_matmul *matmul, qopt_isa isa);
+
+/// The plan that is right for any scales and codes.
+qopt_plan qopt_dequantizing_plan_of(const qopt_matmul *matmul, qopt_isa isa);

@@ -1,0 +1,222 @@
+// The table of kernels, and the choice among them.
+#include "runtime/matmul/kernel.h"
+#include "runtime/status.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#define BIT(format) (1U << (format))
+
+enum {
+  INT4 = BIT(QOPT_I4) | BIT(QOPT_U4),
+  INTEGERS = INT4 | BIT(QOPT_I8) | BIT(QOPT_U8),
+  NARROW = INTEGERS | BIT(QOPT_E4M3) | BIT(QOPT_E5M2) | BIT(QOPT_E4M3FNUZ) | BIT(QOPT_E5M2FNUZ) |
+           BIT(QOPT_E2M3) | BIT(QOPT_E3M2) | BIT(QOPT_E2M1),
+  EXACT_IN_BF16 = NARROW | BIT(QOPT_BF16),
+  ELEMENTS = EXACT_IN_BF16 | BIT(QOPT_F16) | BIT(QOPT_F32),
+  SCALES = BIT(QOPT_FORMAT_NONE) | BIT(QOPT_F32) | BIT(QOPT_BF16) | BIT(QOPT_F16) | BIT(QOPT_E8M0) |
+           BIT(QOPT_E4M3),
+  ZERO_POINTS = BIT(QOPT_FORMAT_NONE) | INTEGERS | BIT(QOPT_I32),
+};
+
+extern const qopt_kernel qopt_kernel_i8_avx512_vnni, qopt_kernel_i8_avx512,
+    qopt_kernel_i8_avx2_vnni, qopt_kernel_i8_avx2, qopt_kernel_i16_avx512, qopt_kernel_i16_avx2,
+    qopt_kernel_i16_portable, qopt_kernel_bf16_avx512_bf16, qopt_kernel_f32_avx512,
+    qopt_kernel_f32_avx2, qopt_kernel_f32_portable;
+
+typedef struct choice {
+  qopt_isa isa;
+  uint32_t a_formats, w_formats;
+  const qopt_kernel *kernel;
+} choice;
+
+/// The first row that fits is taken. Without VNNI, byte products saturate for 8-bit weights.
+static const choice choices[] = {
+#if defined(__x86_64__)
+    {QOPT_ISA_AVX512_VNNI, INTEGERS, INTEGERS, &qopt_kernel_i8_avx512_vnni},
+    {QOPT_ISA_AVX512, INTEGERS, INT4, &qopt_kernel_i8_avx512},
+    {QOPT_ISA_AVX512, INTEGERS, INTEGERS, &qopt_kernel_i16_avx512},
+    {QOPT_ISA_AVX2_VNNI, INTEGERS, INTEGERS, &qopt_kernel_i8_avx2_vnni},
+    {QOPT_ISA_AVX2, INTEGERS, INT4, &qopt_kernel_i8_avx2},
+    {QOPT_ISA_AVX2, INTEGERS, INTEGERS, &qopt_kernel_i16_avx2},
+    {QOPT_ISA_AVX512_BF16, EXACT_IN_BF16, EXACT_IN_BF16, &qopt_kernel_bf16_avx512_bf16},
+    {QOPT_ISA_AVX512, ELEMENTS, ELEMENTS, &qopt_kernel_f32_avx512},
+    {QOPT_ISA_AVX2, ELEMENTS, ELEMENTS, &qopt_kernel_f32_avx2},
+#endif
+    {QOPT_ISA_PORTABLE, INTEGERS, INTEGERS, &qopt_kernel_i16_portable},
+    {QOPT_ISA_PORTABLE, ELEMENTS, ELEMENTS, &qopt_kernel_f32_portable},
+};
+
+static bool is_among(int64_t format, uint32_t formats) {
+  return format >= 0 && format < QOPT_FORMAT_COUNT && (formats & BIT(format));
+}
+
+static const qopt_kernel *choose(qopt_isa isa, qopt_format a, qopt_format w) {
+  const choice *row = choices;
+  while (!qopt_isa_includes(isa, row->isa) || !is_among(a, row->a_formats) ||
+         !is_among(w, row->w_formats))
+    row++;
+  return row->kernel;
+}
+
+static qopt_decoder decoder_of(const qopt_codec *codec) {
+  switch (codec->format) {
+  case QOPT_F32:
+    return QOPT_DECODE_F32;
+  case QOPT_BF16:
+    return QOPT_DECODE_BF16;
+  case QOPT_F16:
+    return QOPT_DECODE_F16;
+  case QOPT_E5M2FNUZ:
+    return QOPT_DECODE_WIDE_FLOAT8;
+  case QOPT_E2M1:
+    return QOPT_DECODE_FLOAT4;
+  default:
+    if (!codec->is_integer)
+      return QOPT_DECODE_FLOAT8;
+    return codec->bits == 4 ? QOPT_DECODE_INT4 : QOPT_DECODE_INT8;
+  }
+}
+
+// ---- Checks ----
+
+static qopt_status check_operand(const char *name, const qopt_matmul_operand *operand) {
+  if (!is_among(operand->format, ELEMENTS))
+    return qopt_fail(QOPT_UNSUPPORTED, "no matmul kernel takes %s %s",
+                     qopt_format_name(operand->format), name);
+  if (!is_among(operand->scale_format, SCALES))
+    return qopt_fail(QOPT_UNSUPPORTED, "no matmul kernel takes %s with %s scales", name,
+                     qopt_format_name(operand->scale_format));
+  if (!is_among(operand->zero_point_format, ZERO_POINTS) ||
+      (operand->zero_point_format && !is_among(operand->format, INTEGERS)))
+    return qopt_fail(QOPT_UNSUPPORTED, "no matmul kernel takes %s %s with %s zero points",
+                     qopt_format_name(operand->format), name,
+                     qopt_format_name(operand->zero_point_format));
+  if (operand->block_rows < 0 || operand->block_k < 0)
+    return qopt_fail(QOPT_INVALID_ARGUMENT,
+                     "the %s of a matmul have blocks of %" PRId64 " x %" PRId64, name,
+                     operand->block_rows, operand->block_k);
+  return QOPT_OK;
+}
+
+static int64_t gcd(int64_t a, int64_t b) {
+  return b ? gcd(b, a % b) : a;
+}
+
+static bool has_ragged_zero_points(const qopt_matmul *matmul, const qopt_matmul_operand *operand) {
+  return operand->zero_point_format && operand->block_k < matmul->k &&
+         operand->block_k % QOPT_MIN_SEGMENT != 0;
+}
+
+qopt_status qopt_matmul_check(const qopt_matmul *matmul) {
+  if (matmul->n < 0 || matmul->k < 0 || matmul->n >= INT32_MAX || matmul->k >= INT32_MAX)
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "a matmul cannot have n = %" PRId64 " and k = %" PRId64,
+                     matmul->n, matmul->k);
+  QOPT_TRY(check_operand("activations", &matmul->a));
+  QOPT_TRY(check_operand("weights", &matmul->w));
+  if (matmul->result_format == QOPT_F32)
+    return QOPT_OK;
+  if (matmul->result_format != QOPT_I32 || !is_among(matmul->a.format, INTEGERS) ||
+      !is_among(matmul->w.format, INTEGERS))
+    return qopt_fail(QOPT_UNSUPPORTED, "no matmul kernel multiplies %s by %s into %s",
+                     qopt_format_name(matmul->a.format), qopt_format_name(matmul->w.format),
+                     qopt_format_name(matmul->result_format));
+  if (has_ragged_zero_points(matmul, &matmul->a) || has_ragged_zero_points(matmul, &matmul->w))
+    return qopt_fail(QOPT_UNSUPPORTED,
+                     "an i32 matmul needs zero points in groups of a multiple of %d",
+                     QOPT_MIN_SEGMENT);
+  return QOPT_OK;
+}
+
+// ---- Plans ----
+
+/// The longest divisor of `length` that never crosses one of the operand's blocks.
+static int64_t within_blocks(const qopt_operand *operand, int64_t length) {
+  return operand->groups > 1 ? gcd(operand->block_k, length) : length;
+}
+
+static qopt_plan start_plan(const qopt_matmul *matmul, const qopt_kernel *kernel) {
+  qopt_plan plan = {.kernel = kernel,
+                    .a = qopt_operand_of(matmul, &matmul->a),
+                    .w = qopt_operand_of(matmul, &matmul->w),
+                    .chunk_k = QOPT_CHUNK_STEPS * qopt_step_elements(kernel->dot),
+                    .has_integer_result = matmul->result_format == QOPT_I32,
+                    .segments = 1,
+                    .steps_per_word = 1};
+  plan.segment_k = plan.chunk_k;
+  plan.piece_k = within_blocks(&plan.a, plan.chunk_k);
+  return plan;
+}
+
+qopt_plan qopt_dequantizing_plan_of(const qopt_matmul *matmul, qopt_isa isa) {
+  qopt_plan plan = start_plan(matmul, choose(isa, QOPT_F32, QOPT_F32));
+  plan.dequantizes = true;
+  plan.a_scaling = plan.a.scales ? QOPT_SCALE_VALUES : QOPT_SCALE_NEVER;
+  return plan;
+}
+
+static qopt_scaling scaling_of_sums(const qopt_operand *operand) {
+  if (!operand->scales)
+    return QOPT_SCALE_NEVER;
+  return operand->groups > 1 ? QOPT_SCALE_SEGMENTS : QOPT_SCALE_TOTALS;
+}
+
+static bool scaled_values_are_exact(const qopt_operand *a, int dot) {
+  if (dot != QOPT_DOT_BF16)
+    return dot == QOPT_DOT_F32;
+  return a->groups > 1 && (a->scales->format == QOPT_E8M0 ||
+                           (a->scales->format == QOPT_E4M3 && a->codes->format == QOPT_E2M1));
+}
+
+qopt_plan qopt_plan_of(const qopt_matmul *matmul, qopt_isa isa) {
+  // The sums of a wide operand can overflow before a scale brings them back.
+  bool is_a_wide = !is_among(matmul->a.format, NARROW);
+  bool is_w_wide = !is_among(matmul->w.format, NARROW);
+  if (is_w_wide && matmul->w.scale_format)
+    return qopt_dequantizing_plan_of(matmul, isa);
+  bool needs_f32 =
+      (matmul->a.scale_format || matmul->a.zero_point_format) && (is_a_wide || is_w_wide);
+  qopt_plan plan =
+      start_plan(matmul, choose(isa, needs_f32 ? QOPT_F32 : matmul->a.format, matmul->w.format));
+  int dot = plan.kernel->dot, per_step = qopt_step_elements(dot);
+  plan.decoder = decoder_of(plan.w.codes);
+  plan.steps_per_word = 32 / plan.w.codes->bits / per_step;
+  plan.w_scaling = scaling_of_sums(&plan.w);
+  plan.a_scaling = plan.a.scales && scaled_values_are_exact(&plan.a, dot)
+                       ? QOPT_SCALE_VALUES
+                       : scaling_of_sums(&plan.a);
+
+  plan.segment_k = plan.kernel->max_segment_steps * per_step;
+  if (plan.w.scales || plan.w.zero_points)
+    plan.segment_k = within_blocks(&plan.w, plan.segment_k);
+  if (plan.a_scaling == QOPT_SCALE_SEGMENTS || (dot == QOPT_DOT_I8 && plan.a.zero_points))
+    plan.segment_k = within_blocks(&plan.a, plan.segment_k);
+  if (plan.segment_k < QOPT_MIN_SEGMENT)
+    return qopt_dequantizing_plan_of(matmul, isa);
+  plan.segments = plan.chunk_k / plan.segment_k;
+
+  // Up to this k, no sum of products of two 9-bit differences overflows.
+  enum { MAX_INTEGER_K = INT32_MAX / (255 * 255) };
+  plan.has_integer_totals =
+      plan.has_integer_result ||
+      ((dot == QOPT_DOT_I8 || dot == QOPT_DOT_I16) && matmul->k <= MAX_INTEGER_K &&
+       plan.a_scaling != QOPT_SCALE_SEGMENTS && plan.w_scaling != QOPT_SCALE_SEGMENTS);
+  return plan;
+}
+
+void qopt_matmul_describe(const qopt_matmul *matmul, qopt_isa isa, int64_t m, char *name,
+                          size_t size) {
+  static const char *const dots[] = {"f32", "bf16", "i16", "i8"};
+  if (qopt_matmul_check(matmul) != QOPT_OK) {
+    snprintf(name, size, "none");
+    return;
+  }
+  qopt_plan plan = qopt_plan_of(matmul, isa);
+  const choice *row = choices;
+  while (row->kernel != plan.kernel)
+    row++;
+  const char *regime = m < 0 ? "stream|tile" : m <= QOPT_STREAM_ROWS ? "stream" : "tile";
+  snprintf(name, size, "%s.dot-%s.%s.%s", qopt_format_name(matmul->w.format),
+           dots[plan.kernel->dot], qopt_isa_name(row->isa),
+           plan.dequantizes ? "dequantize" : regime);
+}

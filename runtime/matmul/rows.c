@@ -1,0 +1,91 @@
+#include "runtime/matmul/rows.h"
+
+enum {
+  GATHERED_ROWS = 32,
+  GATHERED_ROW_BYTES = QOPT_CHUNK_ROW_BYTES + 64, ///< Not a power of two, to spare L1's sets.
+};
+
+static void split_nibbles(const uint8_t *restrict pairs, int64_t count, uint8_t *restrict to) {
+  for (int64_t i = 0; i < count / 2; i++) {
+    to[2 * i] = pairs[i] & 0xF;
+    to[2 * i + 1] = pairs[i] >> 4;
+  }
+  if (count % 2)
+    to[count - 1] = pairs[count / 2] & 0xF;
+}
+
+static inline __attribute__((always_inline)) void gather_as(int bits, const qopt_matmul_data *a,
+                                                            int64_t first, int64_t rows,
+                                                            int64_t count, uint8_t *restrict to) {
+  const int size = (bits + 7) / 8;
+  const int64_t row_stride = a->row_stride, k_stride = a->k_stride;
+  const uint8_t *codes = a->codes;
+  // Rows are the inner loop because a strided operand is nearly always a transposed one.
+  for (int64_t k = 0; k < count; k++) {
+    __builtin_prefetch(codes + (first + (k + 16) * k_stride) * bits / 8);
+    for (int64_t row = 0; row < rows; row++) {
+      uint32_t code = qopt_code_at(bits, codes, first + k * k_stride + row * row_stride);
+      memcpy(to + row * GATHERED_ROW_BYTES + k * size, &code, size);
+    }
+  }
+}
+
+/// Copies `count` codes of each row so that they are contiguous and take at least a byte.
+static void gather(int bits, const qopt_matmul_data *a, int64_t first, int64_t rows, int64_t count,
+                   uint8_t *to) {
+  if (bits == 4 && a->k_stride == 1 && (first | a->row_stride) % 2 == 0)
+    for (int64_t row = 0; row < rows; row++)
+      split_nibbles((const uint8_t *)a->codes + (first + row * a->row_stride) / 2, count,
+                    to + row * GATHERED_ROW_BYTES);
+  else if (bits == 4)
+    gather_as(4, a, first, rows, count, to);
+  else if (bits == 8)
+    gather_as(8, a, first, rows, count, to);
+  else if (bits == 16)
+    gather_as(16, a, first, rows, count, to);
+  else
+    gather_as(32, a, first, rows, count, to);
+}
+
+void qopt_prepare_rows(const qopt_plan *plan, const qopt_matmul_data *a, int64_t first_row,
+                       int64_t k, const qopt_rows *rows, uint32_t *magnitudes) {
+  const qopt_operand *operand = &plan->a;
+  _Alignas(64) uint8_t gathered[GATHERED_ROWS * GATHERED_ROW_BYTES];
+  float scales[QOPT_CHUNK_ROW_BYTES];
+  int32_t zero_points[QOPT_CHUNK_ROW_BYTES];
+  qopt_row_codes codes = {NULL, qopt_min(plan->chunk_k, operand->k - k), scales, zero_points};
+
+  int bits = operand->codes->bits;
+  bool is_in_place = bits != 4 && a->k_stride == 1;
+  int64_t pieces = qopt_ceil_div(codes.count, plan->piece_k);
+  int64_t first_group = k / operand->block_k, first_within = k % operand->block_k;
+  for (int64_t row = 0; row < rows->count; row++) {
+    int64_t first = (first_row + row) * a->row_stride + k * a->k_stride;
+    if (!is_in_place && row % GATHERED_ROWS == 0)
+      gather(bits, a, first, qopt_min(GATHERED_ROWS, rows->count - row), codes.count, gathered);
+    codes.codes = is_in_place ? (const uint8_t *)a->codes + first * (bits / 8)
+                              : gathered + row % GATHERED_ROWS * GATHERED_ROW_BYTES;
+
+    int64_t block = (first_row + row) / operand->block_rows * operand->groups + first_group;
+    for (int64_t piece = 0, within = first_within; piece < pieces; piece++) {
+      scales[piece] = operand->scales ? qopt_value_at(operand->scales, a->scales, block) : 1;
+      zero_points[piece] =
+          operand->zero_points ? qopt_integer_at(operand->zero_points, a->zero_points, block) : 0;
+      within += plan->piece_k;
+      if (within == operand->block_k) {
+        within = 0;
+        block++;
+      }
+    }
+
+    qopt_rows to = qopt_slice_rows(plan, rows, row, 1);
+    uint32_t magnitude = plan->kernel->prepare(plan, &codes, to.steps, to.terms);
+    if (magnitudes && magnitude > magnitudes[row])
+      magnitudes[row] = magnitude;
+  }
+}
+
+void qopt_clear_rows(const qopt_plan *plan, const qopt_rows *rows) {
+  memset(rows->steps, 0, rows->count * QOPT_CHUNK_ROW_BYTES);
+  memset(rows->terms, 0, rows->count * plan->segments * sizeof *rows->terms);
+}

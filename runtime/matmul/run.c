@@ -1,0 +1,277 @@
+// The driver: prepares the activations once, then shares out tiles of rows by strips.
+#include "runtime/matmul/dequantize.h"
+#include "runtime/matmul/rows.h"
+#include "runtime/memory.h"
+#include "runtime/parallel.h"
+#include "runtime/status.h"
+
+#include <stdatomic.h>
+
+enum {
+  MAX_TILE_ROWS = 516,      ///< Their totals stay in L2. A multiple of the kernels' six rows.
+  MIN_TILE_ROWS = 24,       ///< Fewer would not repay decoding a strip twice.
+  MAX_PASS_BYTES = 8 << 20, ///< Prepared activations stay in L3.
+  RESULT_ROWS = 32,         ///< Results reach the epilogue from L1.
+  MIN_SHARED_STEPS = 1024,  ///< Less work than this, per strip and row, does not repay a thread.
+  MIN_SHARED_ELEMENTS = 16384,
+};
+
+/// One pass over some rows of a product.
+typedef struct product {
+  const qopt_matmul *matmul;
+  qopt_isa isa;
+  qopt_plan plan;
+  qopt_layout layout;
+  const qopt_matmul_data *a;
+  const qopt_matmul_data *w; ///< NULL if `packed` is not.
+  const uint8_t *packed;
+  qopt_epilogue_fn epilogue;
+  void *context;
+
+  int64_t first_row, row_count, tile_rows;
+  int64_t chunks, strips;
+  qopt_rows rows; ///< The first chunk, with its padding. The others follow it.
+  float *row_scales;
+  uint32_t *row_is_unusual;
+  atomic_bool has_unusual_rows;
+  _Atomic qopt_status status;
+} product;
+
+static qopt_rows rows_of_chunk(const product *job, int64_t chunk, int64_t first, int64_t count) {
+  return qopt_slice_rows(&job->plan, &job->rows, chunk * job->rows.count + first, count);
+}
+
+// ---- Activations ----
+
+/// Whether values up to `magnitude` can be summed against narrow codes, before any scale, without
+/// leaving f32's normal range.
+static bool is_ordinary_magnitude(uint32_t magnitude) {
+  return magnitude == 0 ||
+         (magnitude >= qopt_float_bits(0x1p-60F) && magnitude <= qopt_float_bits(0x1p60F));
+}
+
+static void prepare_rows(void *context, int64_t begin, int64_t end) {
+  enum { BATCH = 32 };
+  product *job = context;
+  const qopt_plan *plan = &job->plan;
+  for (int64_t first = begin; first < end; first += BATCH) {
+    int64_t count = qopt_min(BATCH, end - first);
+    uint32_t magnitudes[BATCH] = {0};
+    for (int64_t chunk = 0; chunk < job->chunks; chunk++) {
+      qopt_rows rows = rows_of_chunk(job, chunk, first, count);
+      qopt_prepare_rows(plan, job->a, job->first_row + first, chunk * plan->chunk_k, &rows,
+                        magnitudes);
+    }
+    for (int64_t i = 0; i < count; i++) {
+      int64_t row = job->first_row + first + i;
+      bool is_ordinary = plan->w.codes->bits > 8 || (is_ordinary_magnitude(magnitudes[i]) &&
+                                                     qopt_row_is_ordinary(&plan->a, job->a, row));
+      job->row_is_unusual[first + i] = !is_ordinary;
+      if (!is_ordinary)
+        job->has_unusual_rows = true;
+      job->row_scales[first + i] =
+          plan->a_scaling == QOPT_SCALE_TOTALS
+              ? qopt_value_at(plan->a.scales, job->a->scales, row / plan->a.block_rows)
+              : 1;
+    }
+  }
+}
+
+static int64_t padded_rows(int64_t count) {
+  return count == 1 ? 1 : qopt_round_up(count, 2);
+}
+
+static int64_t prepared_row_bytes(const product *job) {
+  return job->chunks * (QOPT_CHUNK_ROW_BYTES + job->plan.segments * sizeof(qopt_row_terms)) +
+         sizeof *job->row_scales + sizeof *job->row_is_unusual;
+}
+
+static qopt_status prepare_activations(product *job) {
+  int64_t padded = padded_rows(job->row_count), all = job->chunks * padded;
+  uint8_t *space = qopt_workspace(QOPT_WORKSPACE_SHARED, padded * prepared_row_bytes(job));
+  if (!space)
+    return QOPT_OUT_OF_MEMORY;
+  job->rows = (qopt_rows){space, (qopt_row_terms *)(space + all * QOPT_CHUNK_ROW_BYTES), padded};
+  job->row_scales = (float *)(job->rows.terms + all * job->plan.segments);
+  job->row_is_unusual = (uint32_t *)(job->row_scales + padded);
+  for (int64_t chunk = 0; padded > job->row_count && chunk < job->chunks; chunk++) {
+    qopt_rows padding = rows_of_chunk(job, chunk, job->row_count, 1);
+    qopt_clear_rows(&job->plan, &padding);
+  }
+  qopt_parallel_for(job->row_count, qopt_ceil_div(MIN_SHARED_ELEMENTS, job->matmul->k),
+                    prepare_rows, job);
+  return QOPT_OK;
+}
+
+// ---- Tiles ----
+
+/// What one thread works on and with.
+typedef struct tile {
+  int64_t first_row, row_count; ///< Within the pass.
+  int64_t column;
+  qopt_strip strip;
+  qopt_stage *stage;
+  float *totals;
+  uint8_t *dequantized_scratch;
+} tile;
+
+static void accumulate(const product *job, const tile *work) {
+  const qopt_plan *plan = &job->plan;
+  int64_t count = padded_rows(work->row_count);
+  memset(work->totals, 0, count * QOPT_STRIP_WORD_BYTES);
+  for (int64_t chunk = 0; chunk < job->chunks; chunk++) {
+    qopt_rows rows = rows_of_chunk(job, chunk, work->first_row, count);
+    if (count <= QOPT_STREAM_ROWS) {
+      plan->kernel->stream(plan, &work->strip, chunk * plan->chunk_k, &rows, work->totals);
+    } else {
+      plan->kernel->stage(plan, &work->strip, chunk * plan->chunk_k, work->stage);
+      plan->kernel->multiply(plan, work->stage, &rows, work->totals);
+    }
+  }
+}
+
+static const float *multiply_dequantized(const product *job, const tile *work) {
+  qopt_plan plan = qopt_dequantizing_plan_of(job->matmul, job->isa);
+  return qopt_multiply_dequantized(&plan, job->a, job->first_row + work->first_row, work->row_count,
+                                   &work->strip, work->stage, work->dequantized_scratch);
+}
+
+static bool has_unusual_results(const product *job, const tile *work) {
+  for (int64_t row = 0; job->has_unusual_rows && row < work->row_count; row++)
+    if (job->row_is_unusual[work->first_row + row])
+      return true;
+  return work->strip.unusual_columns != 0;
+}
+
+/// Takes only unusual rows and columns from `exact`, so that no result depends on its neighbours.
+static void replace_unusual(const product *job, const tile *work, const float *exact, int64_t begin,
+                            int64_t end) {
+  for (int64_t row = begin; row < end; row++)
+    for (int column = 0; column < QOPT_STRIP; column++)
+      if (job->row_is_unusual[work->first_row + row] || (work->strip.unusual_columns >> column & 1))
+        work->totals[row * QOPT_STRIP + column] = exact[row * QOPT_STRIP + column];
+}
+
+static void deliver(const product *job, const tile *work, const float *results, int64_t begin,
+                    int64_t end) {
+  int64_t first = job->first_row + work->first_row;
+  job->epilogue(job->context, results + begin * QOPT_STRIP, QOPT_STRIP, first + begin, first + end,
+                work->column, qopt_min(work->column + QOPT_STRIP, job->matmul->n));
+}
+
+static qopt_status run_tile(const product *job, const tile *work) {
+  const qopt_plan *plan = &job->plan;
+  if (plan->dequantizes) {
+    deliver(job, work, multiply_dequantized(job, work), 0, work->row_count);
+    return QOPT_OK;
+  }
+  bool is_unusual = has_unusual_results(job, work);
+  if (is_unusual && plan->has_integer_result)
+    return QOPT_INVALID_ARGUMENT;
+  const float *exact = is_unusual ? multiply_dequantized(job, work) : NULL;
+  accumulate(job, work);
+  for (int64_t begin = 0; begin < work->row_count; begin += RESULT_ROWS) {
+    int64_t end = qopt_min(begin + RESULT_ROWS, work->row_count);
+    plan->kernel->finish(plan, &work->strip, job->row_scales + work->first_row + begin, end - begin,
+                         work->totals + begin * QOPT_STRIP);
+    if (exact)
+      replace_unusual(job, work, exact, begin, end);
+    deliver(job, work, work->totals, begin, end);
+  }
+  return QOPT_OK;
+}
+
+static void run_tiles(void *context, int64_t begin, int64_t end) {
+  product *job = context;
+  size_t totals_bytes = job->tile_rows * QOPT_STRIP_WORD_BYTES;
+  size_t strip_bytes = qopt_strip_scratch_bytes(&job->layout);
+  uint8_t *space =
+      qopt_workspace(QOPT_WORKSPACE_WORKER, sizeof(qopt_stage) + totals_bytes + strip_bytes +
+                                                qopt_dequantized_scratch_bytes(job->tile_rows));
+  if (!space) {
+    job->status = QOPT_OUT_OF_MEMORY;
+    return;
+  }
+  uint8_t *strip_scratch = space + sizeof(qopt_stage) + totals_bytes;
+  tile work = {.stage = (qopt_stage *)space,
+               .totals = (float *)(space + sizeof(qopt_stage)),
+               .dequantized_scratch = strip_scratch + strip_bytes};
+  for (int64_t index = begin; index < end; index++) {
+    work.first_row = index / job->strips * job->tile_rows;
+    work.row_count = qopt_min(job->tile_rows, job->row_count - work.first_row);
+    work.column = index % job->strips * QOPT_STRIP;
+    work.strip = job->w
+                     ? qopt_strip_of_unpacked(&job->layout, job->w, work.column, strip_scratch)
+                     : qopt_strip_of_packed(&job->layout, job->packed, work.column, strip_scratch);
+    qopt_status status = run_tile(job, &work);
+    if (status != QOPT_OK)
+      job->status = status;
+  }
+}
+
+/// Tiles are as tall as they can be, unless shorter ones share out more evenly.
+static int64_t choose_tile_rows(int64_t rows, int64_t strips) {
+  if (rows < 2 * MIN_TILE_ROWS)
+    return padded_rows(rows);
+  enum { DECODING_COST = 8 }; // In rows.
+  int64_t threads = qopt_get_threads(), fewest = qopt_ceil_div(rows, MAX_TILE_ROWS);
+  int64_t best = 0, best_cost = INT64_MAX;
+  for (int64_t parts = fewest; parts < fewest + threads && parts * MIN_TILE_ROWS <= rows; parts++) {
+    int64_t height = qopt_round_up(qopt_ceil_div(rows, parts), 2);
+    int64_t cost = qopt_ceil_div(parts * strips, threads) * (height + DECODING_COST);
+    if (cost < best_cost) {
+      best = height;
+      best_cost = cost;
+    }
+  }
+  return best;
+}
+
+static qopt_status run_pass(product *job) {
+  if (!job->plan.dequantizes)
+    QOPT_TRY(prepare_activations(job));
+  job->tile_rows = choose_tile_rows(job->row_count, job->strips);
+  int64_t steps = (job->layout.words * job->plan.steps_per_word + 1) * (job->tile_rows + 3);
+  qopt_parallel_for(qopt_ceil_div(job->row_count, job->tile_rows) * job->strips,
+                    qopt_ceil_div(MIN_SHARED_STEPS, steps), run_tiles, job);
+  if (job->status == QOPT_OUT_OF_MEMORY)
+    return qopt_fail(QOPT_OUT_OF_MEMORY, "cannot allocate a matmul's scratch memory");
+  if (job->status != QOPT_OK)
+    return qopt_fail(job->status, "a zero point of an i32 matmul is beyond +-32000");
+  return QOPT_OK;
+}
+
+static qopt_status run_product(product *job, int64_t m) {
+  const qopt_matmul *matmul = job->matmul;
+  QOPT_TRY(qopt_matmul_check(matmul));
+  QOPT_TRY(qopt_isa_current(&job->isa));
+  if (m < 0)
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "a matmul cannot have %lld rows", (long long)m);
+  // With no k there are no scales to read either, and zeros are the same in f32 and i32.
+  job->plan =
+      matmul->k ? qopt_plan_of(matmul, job->isa) : qopt_dequantizing_plan_of(matmul, job->isa);
+  job->layout = qopt_layout_of(matmul);
+  job->chunks = qopt_ceil_div(matmul->k, job->plan.chunk_k);
+  job->strips = qopt_ceil_div(matmul->n, QOPT_STRIP);
+  int64_t most_rows = qopt_max(MAX_PASS_BYTES / prepared_row_bytes(job), MAX_TILE_ROWS);
+  for (int64_t passes = qopt_ceil_div(m, most_rows); passes > 0 && job->strips; passes--) {
+    job->row_count = qopt_ceil_div(m - job->first_row, passes);
+    QOPT_TRY(run_pass(job));
+    job->first_row += job->row_count;
+  }
+  return QOPT_OK;
+}
+
+qopt_status qopt_matmul_run(const qopt_matmul *matmul, int64_t m, const qopt_matmul_data *a,
+                            const void *packed, qopt_epilogue_fn epilogue, void *context) {
+  product job = {
+      .matmul = matmul, .a = a, .packed = packed, .epilogue = epilogue, .context = context};
+  return run_product(&job, m);
+}
+
+qopt_status qopt_matmul_run_unpacked(const qopt_matmul *matmul, int64_t m,
+                                     const qopt_matmul_data *a, const qopt_matmul_data *w,
+                                     qopt_epilogue_fn epilogue, void *context) {
+  product job = {.matmul = matmul, .a = a, .w = w, .epilogue = epilogue, .context = context};
+  return run_product(&job, m);
+}
