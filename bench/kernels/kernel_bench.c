@@ -148,9 +148,10 @@ static void time_case(const options *with, int index, int64_t m) {
   char kernel[64];
   require(qopt_isa_current(&isa));
   qopt_matmul_describe(&matmul, isa, m, kernel, sizeof kernel);
-  printf("%-11s M=%-4ld %10.1f us %6.1f of %5.1f GB/s %7.1f GMAC/s  %s\n", cases[index].name,
-         (long)m, median * 1e6, (double)bytes / median * 1e-9, read_bandwidth(with->pool) * 1e-9,
-         (double)(m * with->n * with->k) / median * 1e-9, kernel);
+  printf("%-11s M=%-4ld %9.1f us (best %9.1f) %6.1f of %5.1f GB/s %7.1f GMAC/s  %s\n",
+         cases[index].name, (long)m, median * 1e6, samples[0] * 1e6, (double)bytes / median * 1e-9,
+         read_bandwidth(with->pool) * 1e-9, (double)(m * with->n * with->k) / median * 1e-9,
+         kernel);
   destroy_data(a);
   destroy_data(w);
   free(out.values);

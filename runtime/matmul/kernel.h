@@ -19,7 +19,8 @@ enum {
   QOPT_CHUNK_ROW_BYTES = QOPT_CHUNK_STEPS * 4,
   QOPT_MIN_SEGMENT = 8,
   QOPT_MAX_SEGMENTS = QOPT_CHUNK_ROW_BYTES / QOPT_MIN_SEGMENT,
-  QOPT_STREAM_ROWS = 4, ///< The most rows for which weights are decoded in registers.
+  QOPT_MAX_PAIRED_SEGMENT = 128, ///< See qopt_row_terms.
+  QOPT_STREAM_ROWS = 4,          ///< The most rows for which weights are decoded in registers.
 };
 
 /// How a word of packed weights becomes steps.
@@ -60,16 +61,16 @@ typedef struct qopt_plan {
   int64_t piece_k;
 } qopt_plan;
 
-/// What one segment of a row adds to the dot products.
+/// What one segment of a row adds to the dot products. Byte products need the last two because
+///   sum (a - za)(w - zw) = sum a w + (-za) sum w + (-sum (a - za)) zw.
+/// With f32 totals, segments are short enough for these four terms to fit 16 bits each. Then
+/// `zero_point` holds both of the row's, and one multiplication of pairs makes the correction.
 typedef struct qopt_row_terms {
   float scale;
-  uint32_t zero_point;
-  /// Of code - zero point. It is already multiplied by the weights' offset if that is their only
-  /// zero point.
-  uint32_t sum;
+  uint32_t zero_point, sum; ///< Negated.
 } qopt_row_terms;
 
-/// The same for a strip's columns.
+/// The same for a strip's columns. There `sums` holds the pair.
 typedef struct qopt_column_terms {
   float scales[QOPT_STRIP];
   uint32_t sums[QOPT_STRIP], zero_points[QOPT_STRIP];
@@ -86,7 +87,7 @@ typedef struct qopt_rows {
 typedef struct qopt_stage {
   /// [column tile][step][tile_columns]. Where packed words are that already, it points at them.
   const void *steps;
-  int64_t step_count;
+  int64_t step_count, segment_steps;
   const uint8_t *upcoming; ///< Packed weights to fetch while this chunk is multiplied.
   int64_t upcoming_bytes;
   _Alignas(64) float buffer[QOPT_CHUNK_STEPS * QOPT_STRIP];
@@ -127,8 +128,8 @@ static inline int qopt_step_elements(int dot) {
   return dot == QOPT_DOT_F32 ? 1 : dot == QOPT_DOT_I8 ? 4 : 2;
 }
 
-/// Chooses the kernel for a product that passed qopt_matmul_check.
-qopt_plan qopt_plan_of(const qopt_matmul *matmul, qopt_isa isa);
+/// Chooses the kernel for `m` rows of a product that passed qopt_matmul_check.
+qopt_plan qopt_plan_of(const qopt_matmul *matmul, qopt_isa isa, int64_t m);
 
 /// The plan that is right for any scales and codes.
 qopt_plan qopt_dequantizing_plan_of(const qopt_matmul *matmul, qopt_isa isa);

@@ -161,14 +161,46 @@ static qopt_scaling scaling_of_sums(const qopt_operand *operand) {
   return operand->groups > 1 ? QOPT_SCALE_SEGMENTS : QOPT_SCALE_TOTALS;
 }
 
-static bool scaled_values_are_exact(const qopt_operand *a, int dot) {
-  if (dot != QOPT_DOT_BF16)
-    return dot == QOPT_DOT_F32;
-  return a->groups > 1 && (a->scales->format == QOPT_E8M0 ||
-                           (a->scales->format == QOPT_E4M3 && a->codes->format == QOPT_E2M1));
+/// Whether the dot product's type holds code * scale as well as the graph's f32 does.
+static bool holds_scaled_values(int dot, const qopt_operand *operand) {
+  if (!operand->scales || dot != QOPT_DOT_BF16)
+    return operand->scales && dot == QOPT_DOT_F32;
+  qopt_format scales = operand->scales->format;
+  return operand->groups > 1 &&
+         (scales == QOPT_E8M0 || (scales == QOPT_E4M3 && operand->codes->format == QOPT_E2M1));
 }
 
-qopt_plan qopt_plan_of(const qopt_matmul *matmul, qopt_isa isa) {
+static void choose_scaling(qopt_plan *plan, int64_t m) {
+  enum { MANY_ROWS = 64 }; // From here on a strip has fewer values to scale than sums.
+  int dot = plan->kernel->dot;
+  plan->a_scaling =
+      holds_scaled_values(dot, &plan->a) ? QOPT_SCALE_VALUES : scaling_of_sums(&plan->a);
+  plan->w_scaling = scaling_of_sums(&plan->w);
+  if (m >= MANY_ROWS && plan->w_scaling == QOPT_SCALE_SEGMENTS &&
+      plan->a_scaling != QOPT_SCALE_SEGMENTS && holds_scaled_values(dot, &plan->w))
+    plan->w_scaling = QOPT_SCALE_VALUES;
+
+  // Up to this k, no sum of products of two 9-bit differences overflows.
+  enum { MAX_INTEGER_K = INT32_MAX / (255 * 255) };
+  plan->has_integer_totals =
+      plan->has_integer_result ||
+      ((dot == QOPT_DOT_I8 || dot == QOPT_DOT_I16) && plan->w.k <= MAX_INTEGER_K &&
+       plan->a_scaling != QOPT_SCALE_SEGMENTS && plan->w_scaling != QOPT_SCALE_SEGMENTS);
+}
+
+static int64_t choose_segment(const qopt_plan *plan) {
+  int dot = plan->kernel->dot;
+  int64_t length = plan->kernel->max_segment_steps * qopt_step_elements(dot);
+  if (dot == QOPT_DOT_I8 && !plan->has_integer_totals)
+    length = qopt_min(length, QOPT_MAX_PAIRED_SEGMENT);
+  if (plan->w.scales || plan->w.zero_points)
+    length = within_blocks(&plan->w, length);
+  if (plan->a_scaling == QOPT_SCALE_SEGMENTS || (dot == QOPT_DOT_I8 && plan->a.zero_points))
+    length = within_blocks(&plan->a, length);
+  return length;
+}
+
+qopt_plan qopt_plan_of(const qopt_matmul *matmul, qopt_isa isa, int64_t m) {
   // The sums of a wide operand can overflow before a scale brings them back.
   bool is_a_wide = !is_among(matmul->a.format, NARROW);
   bool is_w_wide = !is_among(matmul->w.format, NARROW);
@@ -178,30 +210,12 @@ qopt_plan qopt_plan_of(const qopt_matmul *matmul, qopt_isa isa) {
       (matmul->a.scale_format || matmul->a.zero_point_format) && (is_a_wide || is_w_wide);
   qopt_plan plan =
       start_plan(matmul, choose(isa, needs_f32 ? QOPT_F32 : matmul->a.format, matmul->w.format));
-  int dot = plan.kernel->dot, per_step = qopt_step_elements(dot);
   plan.decoder = decoder_of(plan.w.codes);
-  plan.steps_per_word = 32 / plan.w.codes->bits / per_step;
-  plan.w_scaling = scaling_of_sums(&plan.w);
-  plan.a_scaling = plan.a.scales && scaled_values_are_exact(&plan.a, dot)
-                       ? QOPT_SCALE_VALUES
-                       : scaling_of_sums(&plan.a);
-
-  plan.segment_k = plan.kernel->max_segment_steps * per_step;
-  if (plan.w.scales || plan.w.zero_points)
-    plan.segment_k = within_blocks(&plan.w, plan.segment_k);
-  if (plan.a_scaling == QOPT_SCALE_SEGMENTS || (dot == QOPT_DOT_I8 && plan.a.zero_points))
-    plan.segment_k = within_blocks(&plan.a, plan.segment_k);
-  if (plan.segment_k < QOPT_MIN_SEGMENT)
-    return qopt_dequantizing_plan_of(matmul, isa);
+  plan.steps_per_word = 32 / plan.w.codes->bits / qopt_step_elements(plan.kernel->dot);
+  choose_scaling(&plan, m);
+  plan.segment_k = choose_segment(&plan);
   plan.segments = plan.chunk_k / plan.segment_k;
-
-  // Up to this k, no sum of products of two 9-bit differences overflows.
-  enum { MAX_INTEGER_K = INT32_MAX / (255 * 255) };
-  plan.has_integer_totals =
-      plan.has_integer_result ||
-      ((dot == QOPT_DOT_I8 || dot == QOPT_DOT_I16) && matmul->k <= MAX_INTEGER_K &&
-       plan.a_scaling != QOPT_SCALE_SEGMENTS && plan.w_scaling != QOPT_SCALE_SEGMENTS);
-  return plan;
+  return plan.segment_k < QOPT_MIN_SEGMENT ? qopt_dequantizing_plan_of(matmul, isa) : plan;
 }
 
 void qopt_matmul_describe(const qopt_matmul *matmul, qopt_isa isa, int64_t m, char *name,
@@ -211,7 +225,7 @@ void qopt_matmul_describe(const qopt_matmul *matmul, qopt_isa isa, int64_t m, ch
     snprintf(name, size, "none");
     return;
   }
-  qopt_plan plan = qopt_plan_of(matmul, isa);
+  qopt_plan plan = qopt_plan_of(matmul, isa, m);
   const choice *row = choices;
   while (row->kernel != plan.kernel)
     row++;

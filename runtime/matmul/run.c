@@ -121,7 +121,7 @@ static void accumulate(const product *job, const tile *work) {
   memset(work->totals, 0, count * QOPT_STRIP_WORD_BYTES);
   for (int64_t chunk = 0; chunk < job->chunks; chunk++) {
     qopt_rows rows = rows_of_chunk(job, chunk, work->first_row, count);
-    if (count <= QOPT_STREAM_ROWS) {
+    if (count <= QOPT_STREAM_ROWS && plan->w_scaling != QOPT_SCALE_VALUES) {
       plan->kernel->stream(plan, &work->strip, chunk * plan->chunk_k, &rows, work->totals);
     } else {
       plan->kernel->stage(plan, &work->strip, chunk * plan->chunk_k, work->stage);
@@ -249,7 +249,7 @@ static qopt_status run_product(product *job, int64_t m) {
     return qopt_fail(QOPT_INVALID_ARGUMENT, "a matmul cannot have %lld rows", (long long)m);
   // With no k there are no scales to read either, and zeros are the same in f32 and i32.
   job->plan =
-      matmul->k ? qopt_plan_of(matmul, job->isa) : qopt_dequantizing_plan_of(matmul, job->isa);
+      matmul->k ? qopt_plan_of(matmul, job->isa, m) : qopt_dequantizing_plan_of(matmul, job->isa);
   job->layout = qopt_layout_of(matmul);
   job->chunks = qopt_ceil_div(matmul->k, job->plan.chunk_k);
   job->strips = qopt_ceil_div(matmul->n, QOPT_STRIP);

@@ -139,7 +139,7 @@ void check(const problem *p) {
       magnitude += fabs(row[at] * column[at]);
     }
     double got = qopt_format_load(p->result_format, results, i);
-    double bound = is_float && isfinite(sum) ? 0x1p-19 * magnitude : 0;
+    double bound = is_float && isfinite(sum) ? 0x1p-24 * (32 + (double)k / 128) * magnitude : 0;
     if (got == sum || fabs(got - sum) <= bound || (isnan(got) && isnan(sum)))
       continue;
     fail_msg("%s/%s/%ld x %s/%s/%ld, %ld x %ld x %ld: y[%ld, %ld] is %.9g, not %.9g",

@@ -173,6 +173,15 @@ INLINE u32v decode(qopt_decoder decoder, const tables *with, u32v words, u32v ze
 
 #endif
 
+/// Multiplies the elements of a floating-point step, where that is exact or the step is f32.
+INLINE u32v scale_step(u32v step, f32v scales) {
+#if QOPT_DOT == QOPT_DOT_BF16
+  return pair_up((f32v)(step << 16) * scales, (f32v)(step & 0xFFFF0000) * scales);
+#else
+  return (u32v)((f32v)step * scales);
+#endif
+}
+
 /// Loads scales that qopt_row_is_ordinary accepts.
 INLINE f32v load_scales(qopt_format format, const uint8_t *scales, int64_t index) {
   if (format == QOPT_F32)

@@ -2,12 +2,13 @@
 // naming the dot product and QOPT_KERNEL the result.
 #include "runtime/matmul/isa/decode.h"
 #include "runtime/matmul/isa/prepare.h"
+#include "runtime/matmul/rows.h"
 
 enum {
   TILE_ROWS = 6,
   TILE_VECTORS = LANES == 16 ? 4 : 2, ///< The sums then fill three quarters of the registers.
   TILE_COLUMNS = TILE_VECTORS * LANES,
-  MAX_VECTORS = 8,
+  MAX_VECTORS = 4,
   CODES_AHEAD = 4096, ///< Prefetch distances, in bytes and in groups.
   GROUPS_AHEAD = 8,
 };
@@ -23,20 +24,30 @@ typedef struct columns {
   u32v sums[MAX_VECTORS], zero_points[MAX_VECTORS];
 } columns;
 
-/// What happens to a segment's sums. Stores may alias the plan, so this is a copy.
-typedef struct corrections {
-  bool a_zero_points, w_zero_points, a_scales, integer_totals;
-  int64_t segments;
-} corrections;
+/// How a segment's sums join the totals.
+typedef enum ending { ADD_INTEGERS, SCALE_COLUMNS, SCALE_ROWS_AND_COLUMNS } ending;
 
-INLINE corrections corrections_of(const qopt_plan *plan) {
-  return (corrections){
-      .a_zero_points = plan->a.zero_points || plan->a.codes->format == QOPT_U8,
-      .w_zero_points = plan->w.zero_points,
-      .a_scales = plan->a_scaling == QOPT_SCALE_SEGMENTS,
-      .integer_totals = IS_INTEGER_DOT && plan->has_integer_totals,
-      .segments = plan->segments,
-  };
+INLINE ending ending_of(const qopt_plan *plan) {
+  if (IS_INTEGER_DOT && plan->has_integer_totals)
+    return ADD_INTEGERS;
+  // The f32 kernel scales a row's values instead.
+  bool scales_rows = QOPT_DOT != QOPT_DOT_F32 && plan->a_scaling == QOPT_SCALE_SEGMENTS;
+  return scales_rows ? SCALE_ROWS_AND_COLUMNS : SCALE_COLUMNS;
+}
+
+/// The terms of one segment for consecutive rows.
+typedef struct row_terms {
+  const qopt_row_terms *first;
+  int64_t stride;
+} row_terms;
+
+/// What zero points add to a sum of byte products. See qopt_row_terms.
+INLINE u32v correction(ending how, qopt_row_terms row, const columns *column, int v) {
+  if (QOPT_DOT != QOPT_DOT_I8)
+    return splat(0);
+  if (how == ADD_INTEGERS)
+    return column->sums[v] * row.zero_point + column->zero_points[v] * row.sum;
+  return multiply_pairs(column->sums[v], splat(row.zero_point));
 }
 
 /// Adds one step of `rows` rows against `vectors` vectors of weights.
@@ -47,52 +58,22 @@ INLINE void add_step(int rows, int vectors, sums *sum, const u32v *w, const uint
   }
 }
 
-/// Ends a segment. For bytes, sum (a - za)(w - zw) = sum a w - za sum w - zw sum (a - za).
-INLINE void add_to_totals(int rows, int vectors, corrections with, const sums *sum,
-                          const qopt_row_terms *terms, const columns *column, float *totals) {
+INLINE void add_to_totals(int rows, int vectors, ending how, bool is_corrected, const sums *sum,
+                          row_terms terms, const columns *column, float *totals) {
   UNROLL for (int r = 0; r < rows; r++) {
-    qopt_row_terms row = terms[r * with.segments];
+    qopt_row_terms row = terms.first[r * terms.stride];
     UNROLL for (int v = 0; v < vectors; v++) {
       float *total = totals + r * QOPT_STRIP + v * LANES;
       u32v value = whole_sums(sum->of[r][v]);
-      if (QOPT_DOT == QOPT_DOT_I8) {
-        value -= with.w_zero_points ? column->zero_points[v] * row.sum : splat(row.sum);
-        if (with.a_zero_points)
-          value -= column->sums[v] * row.zero_point;
-      }
-      if (with.integer_totals) {
-        store(total, load(total) + value);
-        continue;
-      }
+      if (!is_corrected)
+        value += correction(how, row, column, v);
       f32v real = IS_INTEGER_DOT ? to_float(value) : (f32v)value;
-      if (with.a_scales)
+      if (how == SCALE_ROWS_AND_COLUMNS)
         real *= row.scale;
-      store(total, (u32v)multiply_add(real, column->scales[v], (f32v)load(total)));
+      store(total, how == ADD_INTEGERS
+                       ? load(total) + value
+                       : (u32v)multiply_add(real, column->scales[v], (f32v)load(total)));
     }
-  }
-}
-
-/// Branches once per segment, rather than once per vector, to the common forms of add_to_totals.
-INLINE void end_segment(int rows, int vectors, corrections with, const sums *sum,
-                        const qopt_row_terms *terms, const columns *column, float *totals) {
-  corrections known = {.segments = with.segments};
-  if (with.integer_totals) {
-    known = (corrections){true, true, false, true, with.segments};
-    add_to_totals(rows, vectors,
-                  with.w_zero_points ? known
-                                     : (corrections){true, false, false, true, with.segments},
-                  sum, terms, column, totals);
-  } else if (with.a_scales) {
-    known = (corrections){true, with.w_zero_points, true, false, with.segments};
-    add_to_totals(rows, vectors, known, sum, terms, column, totals);
-  } else if (QOPT_DOT == QOPT_DOT_I8 && with.w_zero_points) {
-    known.a_zero_points = known.w_zero_points = true;
-    add_to_totals(rows, vectors, known, sum, terms, column, totals);
-  } else if (QOPT_DOT == QOPT_DOT_I8 && with.a_zero_points) {
-    known.a_zero_points = true;
-    add_to_totals(rows, vectors, known, sum, terms, column, totals);
-  } else {
-    add_to_totals(rows, vectors, known, sum, terms, column, totals);
   }
 }
 
@@ -108,6 +89,7 @@ typedef struct reader {
   int64_t index; ///< Of this group's scale and zero point, for the first column.
   int64_t left_in_group, block_k, segment_k;
   uint32_t offset;
+  bool pairs_sums;
 } reader;
 
 INLINE reader start_reading(qopt_decoder decoder, const qopt_plan *plan, const qopt_strip *strip,
@@ -121,8 +103,9 @@ INLINE reader start_reading(qopt_decoder decoder, const qopt_plan *plan, const q
                .left_in_group = (group + INT64_C(1)) * block_k - k,
                .block_k = block_k,
                .segment_k = plan->segment_k,
-               .offset = plan->w.codes->offset};
-  if (plan->w_scaling == QOPT_SCALE_SEGMENTS && per_word >= 4) {
+               .offset = plan->w.codes->offset,
+               .pairs_sums = !plan->has_integer_totals};
+  if (strip->scales && plan->w_scaling != QOPT_SCALE_TOTALS && per_word >= 4) {
     at.scales = strip->scales;
     at.scale_format = strip->scale_codec->format;
     at.scale_size = strip->scale_codec->bits / 8;
@@ -178,8 +161,7 @@ INLINE void load_scales_as(qopt_format format, int vectors, const reader *at, co
       load_scales(format, at->scales, at->index + v * LANES);
 }
 
-/// Loads the scales of a segment, and moves on to the next.
-INLINE void end_reading_segment(int vectors, reader *at, float factor, columns *column) {
+INLINE void read_scales(int vectors, const reader *at, float factor, columns *column) {
   if (at->scales)
     prefetch_group(vectors, at->scales, at->index, at->scale_size);
   if (!at->scales)
@@ -194,9 +176,14 @@ INLINE void end_reading_segment(int vectors, reader *at, float factor, columns *
     load_scales_as(QOPT_F16, vectors, at, column);
   else
     load_scales_as(QOPT_E4M3, vectors, at, column);
+  UNROLL for (int v = 0; v < vectors; v++) column->scales[v] *= factor;
+}
+
+INLINE void end_reading_segment(int vectors, reader *at, columns *column) {
   UNROLL for (int v = 0; v < vectors; v++) {
-    column->scales[v] *= factor;
     column->sums[v] = whole_sums(column->sums[v]);
+    if (at->pairs_sums)
+      column->sums[v] |= column->zero_points[v] << 16;
   }
   at->left_in_group -= at->segment_k;
   if (at->left_in_group == 0) {
@@ -209,13 +196,13 @@ INLINE void end_reading_segment(int vectors, reader *at, float factor, columns *
 
 INLINE void stream_rows(qopt_decoder decoder, int rows, const qopt_plan *plan,
                         const qopt_strip *strip, int64_t k, const qopt_rows *from, float *totals) {
-  const int vectors = LANES == 16 ? 4 : rows == 1 ? 4 : rows == 2 ? 4 : 2;
+  const int vectors = LANES == 16 || rows <= 2 ? 4 : 2;
   const tables table = load_tables(decoder, plan->w.codes);
-  const corrections with = corrections_of(plan);
+  const ending how = ending_of(plan);
   for (int first = 0; first < QOPT_STRIP; first += vectors * LANES) {
     reader at = start_reading(decoder, plan, strip, k, first);
     const uint8_t *a = from->steps;
-    for (const qopt_row_terms *terms = from->terms; at.words_left; terms++) {
+    for (row_terms terms = {from->terms, plan->segments}; at.words_left; terms.first++) {
       columns column;
       sums sum = {0};
       int64_t count = begin_reading_segment(vectors, &at, &column);
@@ -230,43 +217,70 @@ INLINE void stream_rows(qopt_decoder decoder, int rows, const qopt_plan *plan,
       }
       while (--count)
         ;
-      end_reading_segment(vectors, &at, table.factor, &column);
-      end_segment(rows, vectors, with, &sum, terms, &column, totals + first);
+      read_scales(vectors, &at, table.factor, &column);
+      end_reading_segment(vectors, &at, &column);
+      if (how == SCALE_COLUMNS)
+        add_to_totals(rows, vectors, SCALE_COLUMNS, false, &sum, terms, &column, totals + first);
+      else
+        add_to_totals(rows, vectors, how, false, &sum, terms, &column, totals + first);
     }
   }
 }
 
 // ---- Many rows: decode once ----
 
+INLINE bool is_staged_in_place(qopt_decoder decoder) {
+  return TILE_COLUMNS == (int)QOPT_STRIP && steps_of(decoder) == 1;
+}
+
+INLINE void stage_words(qopt_decoder decoder, bool scales_values, const tables *table, reader *at,
+                        columns *column, int64_t count, float *to) {
+  NO_UNROLL do {
+    u32v words[MAX_VECTORS];
+    read_words(decoder, TILE_VECTORS, at, column, words);
+    UNROLL for (int step = 0; step < steps_of(decoder); step++) {
+      UNROLL for (int v = 0; v < TILE_VECTORS; v++, to += LANES) {
+        u32v w = decode(decoder, table, words[v], column->zero_points[v], step);
+        if (!is_staged_in_place(decoder))
+          store(to, scales_values ? scale_step(w, column->scales[v]) : w);
+      }
+    }
+  }
+  while (--count)
+    ;
+}
+
 INLINE void stage_chunk(qopt_decoder decoder, const qopt_plan *plan, const qopt_strip *strip,
                         int64_t k, qopt_stage *stage) {
   const tables table = load_tables(decoder, plan->w.codes);
-  const bool is_in_place = TILE_COLUMNS == (int)QOPT_STRIP && steps_of(decoder) == 1;
+  const bool scales_values = !IS_INTEGER_DOT && plan->w_scaling == QOPT_SCALE_VALUES;
   for (int first = 0; first < QOPT_STRIP; first += TILE_COLUMNS) {
     reader at = start_reading(decoder, plan, strip, k, first);
     if (first == 0) {
-      stage->steps = is_in_place ? (const void *)at.codes : stage->buffer;
+      stage->steps = is_staged_in_place(decoder) ? (const void *)at.codes : stage->buffer;
       stage->step_count = at.words_left * steps_of(decoder);
+      stage->segment_steps =
+          scales_values ? QOPT_CHUNK_STEPS : at.segment_words * steps_of(decoder);
       stage->upcoming = at.codes + at.words_left * QOPT_STRIP_WORD_BYTES;
       stage->upcoming_bytes = QOPT_CHUNK_STEPS / steps_of(decoder) * QOPT_STRIP_WORD_BYTES;
     }
     float *to = stage->buffer + first * QOPT_CHUNK_STEPS;
-    for (qopt_column_terms *terms = stage->terms; at.words_left; terms++) {
+    for (qopt_column_terms *terms = stage->terms; at.words_left; terms += !scales_values) {
       columns column;
       int64_t count = begin_reading_segment(TILE_VECTORS, &at, &column);
-      NO_UNROLL while (count-- && (!is_in_place || IS_INTEGER_DOT)) {
-        u32v words[MAX_VECTORS];
-        read_words(decoder, TILE_VECTORS, &at, &column, words);
-        UNROLL for (int step = 0; step < (is_in_place ? 0 : steps_of(decoder)); step++)
-            UNROLL for (int v = 0; v < TILE_VECTORS; v++, to += LANES)
-                store(to, decode(decoder, &table, words[v], column.zero_points[v], step));
-      }
-      end_reading_segment(TILE_VECTORS, &at, table.factor, &column);
+      read_scales(TILE_VECTORS, &at, table.factor, &column);
+      if (scales_values)
+        stage_words(decoder, true, &table, &at, &column, count, to);
+      else if (IS_INTEGER_DOT || !is_staged_in_place(decoder))
+        stage_words(decoder, false, &table, &at, &column, count, to);
+      to += count * steps_of(decoder) * TILE_COLUMNS;
+      end_reading_segment(TILE_VECTORS, &at, &column);
       UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
-        store(terms->scales + first + v * LANES, (u32v)column.scales[v]);
+        store(terms->scales + first + v * LANES,
+              (u32v)(scales_values ? splat_float(1) : column.scales[v]));
         if (QOPT_DOT == QOPT_DOT_I8)
           store(terms->sums + first + v * LANES, column.sums[v]);
-        if (QOPT_DOT == QOPT_DOT_I8 && at.zero_points)
+        if (QOPT_DOT == QOPT_DOT_I8 && !at.pairs_sums)
           store(terms->zero_points + first + v * LANES, column.zero_points[v]);
       }
     }
@@ -279,55 +293,92 @@ typedef struct fetcher {
   int64_t stride;
 } fetcher;
 
-INLINE void multiply_tile(int rows, const qopt_plan *plan, const qopt_stage *stage,
-                          const qopt_rows *from, int64_t row, fetcher *fetch, float *totals) {
-  const corrections with = corrections_of(plan);
-  const int64_t segment_steps = plan->segment_k / qopt_step_elements(QOPT_DOT);
-  for (int first = 0; first < QOPT_STRIP; first += TILE_COLUMNS) {
-    const float *steps = (const float *)stage->steps + first * QOPT_CHUNK_STEPS;
+INLINE columns load_columns(const qopt_column_terms *terms, int first) {
+  columns column;
+  UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+    column.scales[v] = (f32v)load(terms->scales + first + v * LANES);
+    column.sums[v] = load(terms->sums + first + v * LANES);
+    column.zero_points[v] = load(terms->zero_points + first + v * LANES);
+  }
+  return column;
+}
+
+INLINE void multiply_tile(int rows, ending how, const qopt_stage *stage, const uint8_t *a,
+                          row_terms terms, int first, fetcher *fetch, float *totals) {
+  const bool starts_corrected = QOPT_DOT == QOPT_DOT_I8 && !HAS_SHORT_SUMS;
+  const int64_t segment_steps = stage->segment_steps;
+  const float *steps = (const float *)stage->steps + first * QOPT_CHUNK_STEPS;
+  const uint8_t *next_rows = a + rows * QOPT_CHUNK_ROW_BYTES;
+  const qopt_column_terms *column_terms = stage->terms;
+  UNROLL for (int r = 0; r < rows; r++) {
+    UNROLL for (int at = 0; at < TILE_COLUMNS; at += 16)
+        __builtin_prefetch(totals + r * QOPT_STRIP + at);
+  }
+  for (int64_t left = stage->step_count; left > 0; left -= segment_steps) {
+    sums sum = {0};
+    columns column = load_columns(column_terms, first);
+    UNROLL for (int r = 0; r < rows * starts_corrected; r++) {
+      UNROLL for (int v = 0; v < TILE_VECTORS; v++) sum.of[r][v] =
+          correction(how, terms.first[r * terms.stride], &column, v);
+    }
+    if (QOPT_DOT == QOPT_DOT_I8 || how == SCALE_ROWS_AND_COLUMNS) {
+      const qopt_row_terms *next =
+          terms.first + rows * terms.stride + (rows - 1) * (column_terms - stage->terms);
+      __builtin_prefetch(next);
+      __builtin_prefetch(next + 3);
+    }
+    int64_t count = qopt_min(segment_steps, left);
+    NO_UNROLL do {
+      u32v w[MAX_VECTORS];
+      UNROLL for (int v = 0; v < TILE_VECTORS; v++, steps += LANES) w[v] = load(steps);
+      add_step(rows, TILE_VECTORS, &sum, w, a);
+      a += 4;
+      __builtin_prefetch(next_rows);
+      next_rows += rows * 4;
+      __builtin_prefetch(fetch->next, 0, 2);
+      fetch->next += fetch->stride;
+    }
+    while (--count)
+      ;
+    // Without this, the compiler loads the scales early and has no registers to keep them in.
+    __asm__("" : "+r"(column_terms));
+    column = load_columns(column_terms++, first);
+    add_to_totals(rows, TILE_VECTORS, how, starts_corrected, &sum, terms, &column, totals);
+    terms.first++;
+  }
+}
+
+INLINE void multiply_rows(ending how, const qopt_plan *plan, const qopt_stage *stage,
+                          const qopt_rows *from, float *totals) {
+  int64_t steps =
+      qopt_ceil_div(from->count, TILE_ROWS) * (QOPT_STRIP / TILE_COLUMNS) * stage->step_count;
+  fetcher fetch = {stage->upcoming, qopt_min(64, qopt_ceil_div(stage->upcoming_bytes, steps))};
+  for (int64_t row = 0, rows; row < from->count; row += rows) {
+    // Two rows alone cannot hide the latency of a dot product, so eight are split evenly.
+    rows = from->count - row == 8 ? 4 : qopt_min(from->count - row, TILE_ROWS);
     const uint8_t *a = from->steps + row * QOPT_CHUNK_ROW_BYTES;
-    const qopt_row_terms *terms = from->terms + row * with.segments;
-    const qopt_column_terms *column_terms = stage->terms;
-    for (int64_t left = stage->step_count; left > 0; left -= segment_steps) {
-      sums sum = {0};
-      int64_t count = qopt_min(segment_steps, left);
-      NO_UNROLL do {
-        u32v w[MAX_VECTORS];
-        UNROLL for (int v = 0; v < TILE_VECTORS; v++, steps += LANES) w[v] = load(steps);
-        add_step(rows, TILE_VECTORS, &sum, w, a);
-        a += 4;
-        __builtin_prefetch(fetch->next, 0, 2);
-        fetch->next += fetch->stride;
-      }
-      while (--count)
-        ;
-      columns column;
-      UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
-        column.scales[v] = (f32v)load(column_terms->scales + first + v * LANES);
-        column.sums[v] = load(column_terms->sums + first + v * LANES);
-        column.zero_points[v] = load(column_terms->zero_points + first + v * LANES);
-      }
-      end_segment(rows, TILE_VECTORS, with, &sum, terms, &column,
-                  totals + row * QOPT_STRIP + first);
-      terms++;
-      column_terms++;
+    row_terms terms = {from->terms + row * plan->segments, plan->segments};
+    for (int first = 0; first < QOPT_STRIP; first += TILE_COLUMNS) {
+      float *to = totals + row * QOPT_STRIP + first;
+      if (rows == TILE_ROWS)
+        multiply_tile(TILE_ROWS, how, stage, a, terms, first, &fetch, to);
+      else if (rows == 4)
+        multiply_tile(4, how, stage, a, terms, first, &fetch, to);
+      else
+        multiply_tile(2, how, stage, a, terms, first, &fetch, to);
     }
   }
 }
 
 static void multiply(const qopt_plan *plan, const qopt_stage *stage, const qopt_rows *rows,
                      void *totals) {
-  int64_t steps =
-      qopt_ceil_div(rows->count, TILE_ROWS) * (QOPT_STRIP / TILE_COLUMNS) * stage->step_count;
-  fetcher fetch = {stage->upcoming, qopt_min(64, qopt_ceil_div(stage->upcoming_bytes, steps))};
-  int64_t row = 0;
-  // Two rows alone cannot hide the latency of a dot product, so eight are split evenly.
-  for (; rows->count - row >= TILE_ROWS && rows->count - row != 8; row += TILE_ROWS)
-    multiply_tile(TILE_ROWS, plan, stage, rows, row, &fetch, totals);
-  for (; rows->count - row >= 4; row += 4)
-    multiply_tile(4, plan, stage, rows, row, &fetch, totals);
-  if (row < rows->count)
-    multiply_tile(2, plan, stage, rows, row, &fetch, totals);
+  ending how = ending_of(plan);
+  if (how == ADD_INTEGERS)
+    multiply_rows(ADD_INTEGERS, plan, stage, rows, totals);
+  else if (how == SCALE_ROWS_AND_COLUMNS)
+    multiply_rows(SCALE_ROWS_AND_COLUMNS, plan, stage, rows, totals);
+  else
+    multiply_rows(SCALE_COLUMNS, plan, stage, rows, totals);
 }
 
 static void finish(const qopt_plan *plan, const qopt_strip *strip, const float *row_scales,
@@ -363,6 +414,11 @@ INLINE void decode_with(qopt_decoder decoder, request job) {
     __builtin_unreachable();
   else if (!job.rows)
     stage_chunk(decoder, job.plan, job.strip, job.k, job.to);
+  else if (LANES == 4) // Portable code gives up sharing the decoding for a third of the size.
+    for (int64_t row = 0; row < job.rows->count; row++) {
+      qopt_rows one = qopt_slice_rows(job.plan, job.rows, row, 1);
+      stream_rows(decoder, 1, job.plan, job.strip, job.k, &one, (float *)job.to + row * QOPT_STRIP);
+    }
   else if (job.rows->count == 1)
     stream_rows(decoder, 1, job.plan, job.strip, job.k, job.rows, job.to);
   else if (job.rows->count == 2)

@@ -25,6 +25,10 @@ static void reorder(int steps_per_word, uint8_t *steps, int64_t size) {
 
 #if QOPT_DOT == QOPT_DOT_I8
 
+INLINE uint32_t pair_of(uint32_t low, uint32_t high) {
+  return (low & 0xFFFF) | high << 16;
+}
+
 /// The sum of signed bytes, whose count is a multiple of 8.
 INLINE uint32_t sum_bytes(const uint8_t *bytes, int64_t count) {
   const __m128i signs = _mm_set1_epi8(INT8_MIN), zero = _mm_setzero_si128();
@@ -50,13 +54,14 @@ static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *
   for (int64_t i = 0; i < count; i++)
     bytes[i] = (codes[i] ^ flip) - lower;
 
-  const uint32_t factor = plan->w.zero_points ? 1 : plan->w.codes->offset;
+  const bool is_paired = !plan->has_integer_totals;
   const int64_t segment_k = plan->segment_k, piece_shift = __builtin_ctzll(plan->piece_k);
   for (int64_t k = 0; k < count; k += segment_k) {
     int64_t length = qopt_min(segment_k, count - k), piece = k >> piece_shift;
     uint32_t zero_point = (uint32_t)row->zero_points[piece] - moved;
     uint32_t sum = sum_bytes(bytes + k, (length + 7) & -8) - zero_point * (uint32_t)length;
-    *terms++ = (qopt_row_terms){row->scales[piece], zero_point, sum * factor};
+    *terms++ = (qopt_row_terms){row->scales[piece],
+                                is_paired ? pair_of(-zero_point, -sum) : -zero_point, -sum};
   }
   reorder(plan->steps_per_word, bytes, size);
   return 0;
