@@ -1,3 +1,6 @@
 qopt_component(dialect
-  builder.c constant.c containers.c context.c dim.c function.c ir.c ops.c quantized.c shape.c)
+  builder.c constant.c containers.c context.c dim.c function.c interface.c ir.c ops.c quantized.c shape.c
+  verify.c verify_math.c verify_quantized.c
+  reference/elementwise.c reference/evaluate.c reference/quantizers.c reference/sums.c
+  reference/views.c)
 qopt_embed(qopt_dialect qopt.irdl.mlir qopt_irdl_text)

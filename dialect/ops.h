@@ -106,6 +106,11 @@ qopt_op_kind qopt_kind_named(const char *name);
 /// A bitcast between widths is not elementwise: its class is QOPT_CLASS_OTHER.
 qopt_op_class qopt_class(MlirOperation op);
 
+/// Visits a module's functions that have a body.
+#define QOPT_EACH_FUNCTION(function, module)                                                       \
+  QOPT_EACH_OP(function, qopt_body(module))                                                        \
+    if (qopt_kind(function) == QOPT_OP_FUNC && qopt_present(qopt_body(function)))
+
 /// The op that defines `value` if it is of that kind, otherwise null.
 MlirOperation qopt_produced_by(MlirValue value, qopt_op_kind kind);
 MlirValue qopt_skip_reshapes(MlirValue value);

@@ -6,7 +6,7 @@
 #include <string.h>
 
 static const char *const rules[] = {"given",   "amax",    "range",    "floor_log2", "mx_floor",
-                                    "mx_ceil", "mx_even", "mx_rceil", NULL};
+                                    "mx_ceil", "mx_even", "mx_rceil", "ceil_log2",  NULL};
 static const char *const scale_uses[] = {"divide", "reciprocal", "multiply", NULL};
 static const char *const zero_point_uses[] = {"none", "after_rounding", "before_rounding", NULL};
 

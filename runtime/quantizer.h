@@ -20,7 +20,8 @@ typedef enum qopt_scale_rule {
   QOPT_RULE_MX_FLOOR,   ///< amax's exponent, less the element format's largest.
   QOPT_RULE_MX_CEIL,    ///< The same, plus one unless amax is a power of two.
   QOPT_RULE_MX_EVEN,    ///< The same, of amax rounded to the element format's precision.
-  QOPT_RULE_MX_RCEIL,   ///< 2^ceil(log2(amax / divisor)), the logarithm rounded to f32 first.
+  QOPT_RULE_MX_RCEIL,   ///< amax * (1 / the format's largest number), rounded up to a power of two.
+  QOPT_RULE_CEIL_LOG2,  ///< 2^ceil(log2(amax / divisor)), the logarithm rounded to f32 first.
 } qopt_scale_rule;
 
 /// How quantization uses the scale. The three can differ in the last bit.

@@ -1,0 +1,9 @@
+add_library(qopt SHARED
+  files.c input.c output.c pipeline.c program.c reference_module.c report.c)
+get_property(components GLOBAL PROPERTY QOPT_COMPONENTS)
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_libraries(qopt PUBLIC qopt_runtime PRIVATE ${components})
+target_compile_definitions(qopt PRIVATE QOPT_VERSION="${PROJECT_VERSION}")
+target_link_options(qopt PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined
+                    LINKER:--gc-sections LINKER:-z,nodelete)
+set_target_properties(qopt PROPERTIES SOVERSION 1 EXPORT_NAME compiler LINK_DEPENDS ${exports})

@@ -1,0 +1,112 @@
+#include "api/files.h"
+
+#include "runtime/status.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static qopt_status io_error(const char *action, const char *path, int error) {
+  return qopt_fail(QOPT_IO_ERROR, "%s: cannot %s: %s", path, action, strerror(error));
+}
+
+typedef struct mapping {
+  void *data;
+  size_t size;
+} mapping;
+
+static void unmap(void *object) {
+  mapping *map = object;
+  if (map->data != MAP_FAILED)
+    munmap(map->data, map->size);
+  free(map);
+}
+
+static void free_array(void *array) {
+  arrfree(array);
+}
+
+/// For what cannot be mapped: pipes and empty files.
+static int read_all(qopt_context *context, int descriptor, const void **data, size_t *size) {
+  char *bytes = NULL, chunk[1 << 14];
+  ssize_t count;
+  while ((count = read(descriptor, chunk, sizeof chunk)) > 0)
+    qopt_append_text(mlirStringRefCreate(chunk, count), &bytes);
+  int error = count < 0 ? errno : 0;
+  *size = arrlenu(bytes);
+  *data = bytes ? qopt_context_own(context, bytes, free_array) : "";
+  return error;
+}
+
+qopt_status qopt_file_map(qopt_context *context, const char *path, const void **data,
+                          size_t *size) {
+  int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0)
+    return io_error("open", path, errno);
+  struct stat info;
+  int error = fstat(descriptor, &info) ? errno : 0;
+  if (!error && S_ISREG(info.st_mode) && info.st_size > 0) {
+    mapping *map = qopt_context_own(context, malloc(sizeof *map), unmap);
+    if (map) {
+      *size = map->size = info.st_size;
+      *data = map->data = mmap(NULL, map->size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    }
+    error = !map || map->data == MAP_FAILED ? errno : 0;
+  } else if (!error) {
+    error = read_all(context, descriptor, data, size);
+  }
+  close(descriptor);
+  return error ? io_error("read", path, error) : QOPT_OK;
+}
+
+qopt_status qopt_file_begin(qopt_pending_file *file, const char *path) {
+  *file = (qopt_pending_file){.path = path};
+  struct stat info;
+  if (stat(path, &info) == 0 && !S_ISREG(info.st_mode)) {
+    file->stream = fopen(path, "wbe");
+    return file->stream ? QOPT_OK : io_error("write", path, errno);
+  }
+  if (!realpath(path, file->target))
+    snprintf(file->target, PATH_MAX, "%s", path);
+
+  static _Atomic unsigned counter;
+  do {
+    if (snprintf(file->temporary, PATH_MAX, "%s.%d-%u.tmp", file->target, getpid(), counter++) >=
+        PATH_MAX)
+      errno = ENAMETOOLONG;
+    else
+      file->stream = fopen(file->temporary, "wbxe");
+  } while (!file->stream && errno == EEXIST);
+  if (file->stream)
+    return QOPT_OK;
+  file->temporary[0] = '\0';
+  return io_error("write", path, errno);
+}
+
+void qopt_file_write(void *pending, const char *data, size_t size) {
+  qopt_pending_file *file = pending;
+  if (!file->error && fwrite(data, 1, size, file->stream) != size)
+    file->error = errno;
+}
+
+qopt_status qopt_file_close(qopt_pending_file *file, qopt_status status) {
+  if (file->stream && fclose(file->stream) != 0 && !file->error)
+    file->error = errno;
+  file->stream = NULL;
+  return status == QOPT_OK && file->error ? io_error("write", file->path, file->error) : status;
+}
+
+qopt_status qopt_file_commit(qopt_pending_file *file, qopt_status status) {
+  status = qopt_file_close(file, status);
+  if (!file->temporary[0])
+    return status;
+  if (status == QOPT_OK && rename(file->temporary, file->target) != 0)
+    status = io_error("write", file->path, errno);
+  if (status != QOPT_OK)
+    unlink(file->temporary);
+  return status;
+}

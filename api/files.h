@@ -1,0 +1,28 @@
+// Reading files in place, and writing them whole or not at all.
+#pragma once
+
+#include "dialect/context.h"
+
+#include <limits.h>
+#include <stdio.h>
+
+/// Maps the file for as long as the context lives.
+QOPT_MUST_USE qopt_status qopt_file_map(qopt_context *context, const char *path, const void **data,
+                                        size_t *size);
+
+/// A file being written under a temporary name beside its own.
+typedef struct qopt_pending_file {
+  const char *path;
+  char target[PATH_MAX];    ///< `path` with symbolic links followed.
+  char temporary[PATH_MAX]; ///< Empty for a device or pipe, which is written directly.
+  FILE *stream;
+  int error; ///< The errno of the first failed write.
+} qopt_pending_file;
+
+QOPT_MUST_USE qopt_status qopt_file_begin(qopt_pending_file *file, const char *path);
+/// A qopt_write_fn. A failure is reported by the next two.
+void qopt_file_write(void *file, const char *data, size_t size);
+/// Ends writing, after which nothing is likely to fail. Passes a failed `status` through.
+QOPT_MUST_USE qopt_status qopt_file_close(qopt_pending_file *file, qopt_status status);
+/// Gives the file its name if `status` is QOPT_OK, and otherwise removes it.
+QOPT_MUST_USE qopt_status qopt_file_commit(qopt_pending_file *file, qopt_status status);

@@ -1,0 +1,115 @@
+// Reading a graph into a program.
+#include "api/files.h"
+#include "api/program.h"
+#include "dialect/verify.h"
+#include "import/mlir.h"
+#include "runtime/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#pragma weak qopt_import_pt2
+#pragma weak qopt_import_aten_json
+
+/// A bound constant with what its DLTensor points to.
+typedef struct tensor_copy {
+  int64_t shape[QOPT_MAX_RANK], strides[QOPT_MAX_RANK];
+  char name[];
+} tensor_copy;
+
+qopt_status qopt_program_bind_constant(qopt_program *program, const char *name,
+                                       const DLTensor *tensor) {
+  if (qopt_present(program->module))
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "constant '%s' must be bound before reading", name);
+  if (tensor->device.device_type != kDLCPU || tensor->ndim < 0 || tensor->ndim > QOPT_MAX_RANK ||
+      !qopt_format_from_dlpack(tensor->dtype))
+    return qopt_fail(QOPT_UNSUPPORTED,
+                     "constant '%s' must be in CPU memory, of rank %d or less, in one of qopt's "
+                     "formats",
+                     name, QOPT_MAX_RANK);
+  tensor_copy *copy =
+      qopt_context_own(program->context, malloc(sizeof *copy + strlen(name) + 1), free);
+  if (!copy)
+    return qopt_fail(QOPT_OUT_OF_MEMORY, "out of memory");
+  memcpy(copy->name, name, strlen(name) + 1);
+  for (int axis = 0; axis < tensor->ndim; axis++) {
+    copy->shape[axis] = tensor->shape[axis];
+    copy->strides[axis] = tensor->strides ? tensor->strides[axis] : 0;
+  }
+  qopt_bound_constant constant = {copy->name, *tensor};
+  constant.tensor.shape = copy->shape;
+  constant.tensor.strides = tensor->strides ? copy->strides : NULL;
+  arrput(program->constants, constant);
+  return QOPT_OK;
+}
+
+/// `data` lives as long as the context.
+static qopt_status import(qopt_program *program, qopt_input_kind kind, const char *name,
+                          const void *data, size_t size, MlirModule *module) {
+  qopt_context *context = program->context;
+  switch (kind) {
+  case QOPT_INPUT_MLIR:
+    *module = qopt_import_mlir(context, name, data, size);
+    return qopt_present(*module) ? QOPT_OK : QOPT_INVALID_ARGUMENT;
+  case QOPT_INPUT_PT2:
+    return qopt_import_pt2(context, name, data, size, module);
+  case QOPT_INPUT_ATEN_JSON:
+    return qopt_import_aten_json(context, name, data, size, program->constants,
+                                 (int)arrlen(program->constants), module);
+  default:
+    return qopt_fail(QOPT_UNSUPPORTED, "%s: this qopt cannot read that kind of input", name);
+  }
+}
+
+static qopt_status read_graph(qopt_program *program, qopt_input_kind kind, const char *name,
+                              const void *data, size_t size) {
+  if (qopt_present(program->module))
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "%s: the program has already read a graph", name);
+  MlirModule module = {NULL};
+  program->reading = name;
+  qopt_status status = import(program, kind, name, data, size, &module);
+  if (status == QOPT_OK) {
+    MlirOperation root = mlirModuleGetOperation(module);
+    if ((kind == QOPT_INPUT_MLIR || mlirOperationVerify(root)) && qopt_verify(root)) {
+      program->module = module;
+    } else {
+      mlirModuleDestroy(module);
+      status = QOPT_INVALID_ARGUMENT;
+    }
+  }
+  program->reading = NULL;
+  return status == QOPT_OK ? QOPT_OK : qopt_program_fail(program, status);
+}
+
+qopt_status qopt_program_read(qopt_program *program, qopt_input_kind kind, const char *name,
+                              const void *data, size_t size) {
+  if (kind == QOPT_INPUT_MLIR || kind == QOPT_INPUT_ATEN_JSON)
+    return read_graph(program, kind, name, data, size);
+  void *copy = qopt_context_own(program->context, qopt_allocate(size), free); // For its weights.
+  if (!copy)
+    return QOPT_OUT_OF_MEMORY;
+  if (size > 0)
+    memcpy(copy, data, size);
+  return read_graph(program, kind, name, copy, size);
+}
+
+qopt_status qopt_program_read_file(qopt_program *program, const char *path) {
+  static const struct {
+    const char *extension;
+    qopt_input_kind kind;
+  } kinds[] = {{".mlir", QOPT_INPUT_MLIR},
+               {".mlirbc", QOPT_INPUT_MLIR},
+               {".pt2", QOPT_INPUT_PT2},
+               {".onnx", QOPT_INPUT_ONNX}};
+  const void *data;
+  size_t size;
+  QOPT_TRY(qopt_file_map(program->context, path, &data, &size));
+  const char *extension = strrchr(path, '.');
+  for (int i = 0; extension && i < QOPT_COUNT(kinds); i++)
+    if (strcasecmp(extension, kinds[i].extension) == 0)
+      return read_graph(program, kinds[i].kind, path, data, size);
+  return qopt_fail(QOPT_INVALID_ARGUMENT,
+                   "%s: cannot tell the format; the name must end in .mlir, .mlirbc, .pt2 or .onnx",
+                   path);
+}

@@ -1,0 +1,182 @@
+// The passes' names and order, and running a textual pipeline.
+#include "api/program.h"
+#include "dialect/verify.h"
+#include "passes/passes.h"
+
+#include <mlir-c/Pass.h>
+#include <mlir-c/RegisterEverything.h>
+#include <pthread.h>
+#include <string.h>
+
+typedef struct pass_info {
+  _Alignas(8) const char *name; ///< Its address is the pass's TypeID.
+  const char *summary;
+  qopt_pass_fn run;     ///< Either this,
+  const char *pipeline; ///< or the passes that it stands for.
+} pass_info;
+
+static const pass_info passes[] = {
+    {"qopt-optimize", "Run all the graph passes, up to fused kernels", .pipeline = "qopt-cse"},
+    {"qopt-cse", "Merge equal ops, and remove dead ones", qopt_pass_cse},
+    {"qopt-dce", "Remove ops whose results are not used", qopt_pass_dce},
+};
+
+const char qopt_import_pipeline[] = "";
+
+const char *qopt_pass_name(int index, const char **summary) {
+  if (index < 0 || index >= QOPT_COUNT(passes))
+    return NULL;
+  if (summary)
+    *summary = passes[index].summary;
+  return passes[index].name;
+}
+
+// ---- qopt's passes in MLIR's pass manager ----
+
+typedef struct pass_instance {
+  qopt_program *program;
+  const pass_info *info;
+} pass_instance;
+
+static void run_instance(MlirOperation module, MlirExternalPass pass, void *user) {
+  pass_instance *instance = user;
+  qopt_program *program = instance->program;
+  bool ok = !instance->info->run || instance->info->run(program->context, module);
+  if (!ok || !qopt_verify(module))
+    mlirExternalPassSignalFailure(pass);
+}
+
+static void do_nothing(void *user) {
+  (void)user;
+}
+
+static void *share_instance(void *user) {
+  return user;
+}
+
+static void add_instance(qopt_program *program, MlirOpPassManager manager, const pass_info *info) {
+  pass_instance *instance = qopt_context_own(program->context, malloc(sizeof *instance), free);
+  if (!instance)
+    return;
+  *instance = (pass_instance){program, info};
+  MlirExternalPassCallbacks callbacks = {do_nothing, do_nothing, NULL, share_instance,
+                                         run_instance};
+  mlirOpPassManagerAddOwnedPass(
+      manager, mlirCreateExternalPass(mlirTypeIDCreate(info), qopt_str(info->name),
+                                      qopt_str(info->name), qopt_str(info->summary),
+                                      qopt_str("builtin.module"), 0, NULL, callbacks, instance));
+}
+
+// ---- Pipelines as text ----
+
+static MlirStringRef trim(const char *begin, const char *end) {
+  while (begin < end && strchr(" \t\n", *begin))
+    begin++;
+  while (begin < end && strchr(" \t\n", end[-1]))
+    end--;
+  return mlirStringRefCreate(begin, end - begin);
+}
+
+/// Whether `element` is `anchor(...)`; if so, it becomes what is inside.
+static bool unwrap(MlirStringRef *element, const char *anchor) {
+  size_t length = strlen(anchor);
+  if (element->length < length + 2 || strncmp(element->data, anchor, length) != 0 ||
+      element->data[length] != '(' || element->data[element->length - 1] != ')')
+    return false;
+  *element = trim(element->data + length + 1, element->data + element->length - 1);
+  return true;
+}
+
+/// Adds one of MLIR's passes. It runs on each function if asked to, or if it can run only there.
+static qopt_status add_upstream(MlirOpPassManager manager, MlirStringRef element,
+                                bool on_functions) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, mlirRegisterAllPasses);
+  char *text = NULL, *problem = NULL;
+  qopt_append_text(qopt_str(on_functions ? "func.func(" : ""), &text);
+  qopt_append_text(element, &text);
+  qopt_append_text(qopt_str(on_functions ? ")" : ""), &text);
+  MlirLogicalResult added = mlirOpPassManagerAddPipeline(
+      manager, mlirStringRefCreate(text, arrlenu(text)), qopt_append_text, &problem);
+  arrput(problem, '\0');
+
+  qopt_status status = QOPT_OK;
+  if (mlirLogicalResultIsFailure(added) && !on_functions && strstr(problem, "restricted to"))
+    status = add_upstream(manager, element, true);
+  else if (mlirLogicalResultIsFailure(added))
+    status = qopt_fail(QOPT_INVALID_ARGUMENT, "pass pipeline: %s '%.*s'",
+                       strstr(problem, "does not refer to") ? "unknown pass" : "cannot add",
+                       (int)element.length, element.data);
+  arrfree(text);
+  arrfree(problem);
+  return status;
+}
+
+static qopt_status add_pipeline(qopt_program *program, MlirOpPassManager manager,
+                                MlirStringRef pipeline, bool on_functions);
+
+static qopt_status add_element(qopt_program *program, MlirOpPassManager manager,
+                               MlirStringRef element, bool on_functions) {
+  if (unwrap(&element, "builtin.module"))
+    return add_pipeline(program, manager, element, on_functions);
+  if (unwrap(&element, "func.func"))
+    return add_pipeline(program, manager, element, true);
+  for (int i = 0; i < QOPT_COUNT(passes); i++) {
+    if (!mlirStringRefEqual(element, qopt_str(passes[i].name)))
+      continue;
+    if (passes[i].pipeline)
+      return add_pipeline(program, manager, qopt_str(passes[i].pipeline), false);
+    add_instance(program, manager, &passes[i]);
+    return QOPT_OK;
+  }
+  // qopt's passes rely on verified input, whatever came before them.
+  static const pass_info verify = {"qopt-verify", "Check shapes, axes and blocks"};
+  QOPT_TRY(add_upstream(manager, element, on_functions));
+  if (!program->lowered.is_lowered)
+    add_instance(program, manager, &verify);
+  return QOPT_OK;
+}
+
+static qopt_status add_pipeline(qopt_program *program, MlirOpPassManager manager,
+                                MlirStringRef pipeline, bool on_functions) {
+  const char *start = pipeline.data, *end = start + pipeline.length;
+  int depth = 0;
+  for (const char *c = start; c <= end; c++) {
+    if (c < end)
+      depth += (*c == '(' || *c == '{') - (*c == ')' || *c == '}');
+    if (depth < 0 || depth > 16 || (c == end && depth != 0))
+      return qopt_fail(QOPT_INVALID_ARGUMENT, "pass pipeline: brackets do not match in '%.*s'",
+                       (int)pipeline.length, pipeline.data);
+    if (c < end && (*c != ',' || depth > 0))
+      continue;
+    if (trim(start, c).length > 0)
+      QOPT_TRY(add_element(program, manager, trim(start, c), on_functions));
+    start = c + 1;
+  }
+  return QOPT_OK;
+}
+
+qopt_status qopt_program_run_passes(qopt_program *program, const char *pipeline) {
+  QOPT_TRY(qopt_program_expect_graph(program));
+  MlirPassManager manager =
+      mlirPassManagerCreateOnOperation(program->context->mlir, qopt_str("builtin.module"));
+  if (program->timing)
+    mlirPassManagerEnableTiming(manager);
+  if (program->print_after_all) {
+    MlirOpPrintingFlags flags = mlirOpPrintingFlagsCreate();
+    mlirOpPrintingFlagsElideLargeResourceString(flags, 256);
+    mlirPassManagerEnableIRPrinting(manager, false, true, false, false, false, flags, qopt_str(""));
+    mlirOpPrintingFlagsDestroy(flags);
+  }
+  qopt_status status =
+      add_pipeline(program, mlirPassManagerGetAsOpPassManager(manager), qopt_str(pipeline), false);
+  if (status == QOPT_OK && mlirLogicalResultIsFailure(mlirPassManagerRunOnOp(
+                               manager, mlirModuleGetOperation(program->module))))
+    status = qopt_program_fail(program, QOPT_INVALID_ARGUMENT);
+  mlirPassManagerDestroy(manager);
+  return status;
+}
+
+qopt_status qopt_program_finish(qopt_program *program) {
+  return program->lowered.is_lowered ? QOPT_OK : qopt_program_run_passes(program, "qopt-lower");
+}

@@ -1,0 +1,179 @@
+// Creating programs, their options and their diagnostics.
+#include "api/program.h"
+
+#include "passes/rewrite.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+const char *qopt_version(void) {
+  return QOPT_VERSION;
+}
+
+static void find_line(MlirLocation location, qopt_diagnostic *diagnostic) {
+  while (mlirLocationIsAName(location))
+    location = mlirLocationNameGetChildLoc(location);
+  if (mlirLocationIsAFileLineColRange(location)) {
+    diagnostic->line = mlirLocationFileLineColRangeGetStartLine(location);
+    diagnostic->column = mlirLocationFileLineColRangeGetStartColumn(location);
+  }
+}
+
+static MlirLogicalResult receive(MlirDiagnostic received, void *user) {
+  qopt_program *program = user;
+  char *message = NULL;
+  mlirDiagnosticPrint(received, qopt_append_text, &message);
+  arrput(message, '\0');
+  qopt_label place = qopt_print_location(mlirDiagnosticGetLocation(received));
+  if (program->reading && (!place.text[0] || place.text[0] == ':'))
+    place = qopt_labelf("%s%s", program->reading, place.text);
+  // MLIR lists the severities in the same order.
+  qopt_diagnostic diagnostic = {(qopt_severity)mlirDiagnosticGetSeverity(received), place.text,
+                                .message = message};
+  find_line(mlirDiagnosticGetLocation(received), &diagnostic);
+
+  if (diagnostic.severity == QOPT_SEVERITY_ERROR) {
+    qopt_label prefix = qopt_labelf("%s%s%serror: ", arrlen(program->errors) ? "\n" : "",
+                                    place.text, place.text[0] ? ": " : "");
+    qopt_append_text(qopt_str(prefix.text), &program->errors);
+    qopt_append_text(qopt_str(message), &program->errors);
+  }
+  // MLIR adds a dump of the op to its verifier's errors, which would hold whole weights.
+  if (program->on_diagnostic && strncmp(message, "see current operation", 21) != 0)
+    program->on_diagnostic(program->on_diagnostic_user, &diagnostic);
+  arrfree(message);
+  for (intptr_t i = 0; i < mlirDiagnosticGetNumNotes(received); i++)
+    receive(mlirDiagnosticGetNote(received, i), user);
+  return mlirLogicalResultSuccess();
+}
+
+qopt_status qopt_program_fail(qopt_program *program, qopt_status status) {
+  arrput(program->errors, '\0');
+  status = qopt_fail(status, "%s", *program->errors ? program->errors : qopt_last_error());
+  arrfree(program->errors);
+  return status;
+}
+
+qopt_status qopt_program_expect_graph(const qopt_program *program) {
+  return qopt_present(program->module)
+             ? QOPT_OK
+             : qopt_fail(QOPT_INVALID_ARGUMENT, "the program has not read a graph");
+}
+
+/// Takes over the reference to `context`.
+static qopt_status create_in(qopt_context *context, qopt_isa isa, qopt_program **result) {
+  qopt_program *program = calloc(1, sizeof *program);
+  if (!program) {
+    qopt_context_release(context);
+    return qopt_fail(QOPT_OUT_OF_MEMORY, "out of memory");
+  }
+  program->context = context;
+  program->lowered.isa = isa;
+  program->handler = mlirContextAttachDiagnosticHandler(context->mlir, receive, program, NULL);
+  *result = program;
+  return QOPT_OK;
+}
+
+qopt_status qopt_program_create(qopt_program **program) {
+  qopt_isa isa;
+  qopt_context *context;
+  QOPT_TRY(qopt_isa_current(&isa));
+  QOPT_TRY(qopt_context_create((MlirContext){NULL}, &context));
+  return create_in(context, isa, program);
+}
+
+qopt_status qopt_program_fork(qopt_program *program, qopt_program **copy) {
+  QOPT_TRY(qopt_program_expect_graph(program));
+  if (program->lowered.is_lowered)
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "the program has already been lowered");
+  QOPT_TRY(create_in(qopt_context_retain(program->context), program->lowered.isa, copy));
+  (*copy)->module =
+      mlirModuleFromOperation(mlirOperationClone(mlirModuleGetOperation(program->module)));
+  return QOPT_OK;
+}
+
+void qopt_program_destroy(qopt_program *program) {
+  if (!program)
+    return;
+  qopt_lowered_free(&program->lowered);
+  if (qopt_present(program->module))
+    mlirModuleDestroy(program->module);
+  mlirContextDetachDiagnosticHandler(program->context->mlir, program->handler);
+  qopt_context_release(program->context);
+  arrfree(program->constants);
+  arrfree(program->errors);
+  free(program);
+}
+
+void qopt_program_on_diagnostic(qopt_program *program,
+                                void (*handle)(void *user, const qopt_diagnostic *), void *user) {
+  program->on_diagnostic = handle;
+  program->on_diagnostic_user = user;
+}
+
+static qopt_status set_cpu(qopt_program *program, const char *name) {
+  static const struct {
+    const char *name;
+    qopt_isa isa;
+  } levels[] = {{"x86-64", QOPT_ISA_PORTABLE},
+                {"x86-64-v2", QOPT_ISA_PORTABLE},
+                {"x86-64-v3", QOPT_ISA_AVX2},
+                {"x86-64-v4", QOPT_ISA_AVX512}};
+  if (strcmp(name, "native") == 0)
+    return qopt_isa_current(&program->lowered.isa);
+  for (int i = 0; i < QOPT_COUNT(levels); i++) {
+    if (strcmp(name, levels[i].name) == 0) {
+      program->lowered.isa = levels[i].isa;
+      return QOPT_OK;
+    }
+  }
+  if (qopt_isa_from_name(name, &program->lowered.isa) == QOPT_OK)
+    return QOPT_OK;
+  return qopt_fail(QOPT_INVALID_ARGUMENT, "%s, besides native, x86-64 and x86-64-v2 to -v4",
+                   qopt_last_error());
+}
+
+static qopt_status set_flag(const char *name, const char *value, bool *flag) {
+  if (strcmp(value, "true") != 0 && strcmp(value, "false") != 0)
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "option '%s' is true or false, not '%s'", name, value);
+  *flag = strcmp(value, "true") == 0;
+  return QOPT_OK;
+}
+
+static qopt_status disable_rewrite(qopt_program *program, const char *name) {
+  const char *known;
+  for (int i = 0; (known = qopt_rewrite_name(i)) && strcmp(known, name) != 0;)
+    i++;
+  if (!known)
+    return qopt_fail(QOPT_INVALID_ARGUMENT,
+                     "no rewrite is named '%s'; the report and docs/passes.md give their names",
+                     name);
+  json_object_set_new_nocheck(program->context->disabled, name, json_true());
+  return QOPT_OK;
+}
+
+qopt_status qopt_program_set_option(qopt_program *program, const char *name, const char *value) {
+  const struct {
+    const char *name;
+    bool *flag;
+  } flags[] = {{"print-ir-after-all", &program->print_after_all},
+               {"timing", &program->timing},
+               {"print-debuginfo", &program->print_debuginfo},
+               {"print-op-generic", &program->print_generic}};
+  for (int i = 0; i < QOPT_COUNT(flags); i++)
+    if (strcmp(name, flags[i].name) == 0)
+      return set_flag(name, value, flags[i].flag);
+  if (strcmp(name, "disable") == 0)
+    return disable_rewrite(program, value);
+  if (strcmp(name, "cpu") == 0)
+    return program->lowered.is_lowered
+               ? qopt_fail(QOPT_INVALID_ARGUMENT, "option 'cpu' must be set before lowering")
+               : set_cpu(program, value);
+  if (strcmp(name, "allow-unregistered-dialect") == 0) {
+    bool allow = false;
+    QOPT_TRY(set_flag(name, value, &allow));
+    mlirContextSetAllowUnregisteredDialects(program->context->mlir, allow);
+    return QOPT_OK;
+  }
+  return qopt_fail(QOPT_INVALID_ARGUMENT, "unknown option '%s'", name);
+}

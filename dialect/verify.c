@@ -1,0 +1,119 @@
+// The walk, and the checks on modules, functions and types.
+#include "dialect/verify.h"
+
+#include "dialect/function.h"
+#include "dialect/verify_ops.h"
+
+#include <inttypes.h>
+
+typedef struct verifier {
+  bool ok;
+  bool in_entry; ///< Kernels inherit their caller's sizes, so only an entry's can be checked.
+  qopt_sizes sizes;
+} verifier;
+
+static bool verify_dim(const verifier *v, MlirOperation op, qopt_dim dim) {
+  if (!v->in_entry || qopt_dim_is_static(dim) || qopt_size_index(&v->sizes, dim) >= 0)
+    return true;
+  qopt_polynomial polynomial = qopt_dim_expand(dim);
+  for (int t = 0; t < polynomial.num_terms; t++) {
+    for (int i = 0; i < polynomial.terms[t].num_factors; i++) {
+      qopt_dim factor = polynomial.terms[t].factors[i].of;
+      if (factor == dim)
+        return qopt_op_error(op, "uses the size '%s', which no argument's shape gives",
+                             qopt_print_dim(dim).text);
+      if (!verify_dim(v, op, factor))
+        return false;
+    }
+  }
+  return true;
+}
+
+static bool verify_value(const verifier *v, MlirOperation op, MlirValue value) {
+  MlirType type = mlirValueGetType(value);
+  const char *problem = qopt_type_problem(type);
+  if (problem)
+    return qopt_op_error(op, "cannot use %s: %s", qopt_print_type(type).text, problem);
+  qopt_shape shape = qopt_type_shape(type);
+  for (int axis = 0; axis < shape.rank; axis++)
+    if (!verify_dim(v, op, shape.dims[axis]))
+      return false;
+  return true;
+}
+
+static bool verify_attr_dims(const verifier *v, MlirOperation op) {
+  MlirAttribute strides = qopt_attr(op, "strides");
+  switch (qopt_kind(op)) {
+  case QOPT_OP_SPLAT:
+    return verify_dim(v, op, qopt_as_dim(qopt_attr(op, "value")));
+  case QOPT_OP_SLICE:
+    return verify_dim(v, op, qopt_as_dim(qopt_attr(op, "start")));
+  case QOPT_OP_STRIDED:
+    for (intptr_t i = 0; i < mlirArrayAttrGetNumElements(strides); i++)
+      if (!verify_dim(v, op, qopt_as_dim(mlirArrayAttrGetElement(strides, i))))
+        return false;
+    return true;
+  default:
+    return true;
+  }
+}
+
+static bool verify_op(const verifier *v, MlirOperation op, qopt_op_class op_class) {
+  for (int i = 0; i < qopt_num_operands(op); i++)
+    if (!verify_value(v, op, qopt_operand(op, i)))
+      return false;
+  if (!verify_value(v, op, qopt_result(op)))
+    return false;
+  bool is_quantized = op_class == QOPT_CLASS_QUANTIZER || op_class == QOPT_CLASS_LIBRARY;
+  return (is_quantized ? qopt_verify_quantized_op(op) : qopt_verify_math_op(op)) &&
+         verify_attr_dims(v, op);
+}
+
+static bool verify_updates(MlirOperation function) {
+  MlirType type = mlirTypeAttrGetValue(qopt_attr(function, "function_type"));
+  for (int i = 0; i < mlirFunctionTypeGetNumResults(type); i++) {
+    int argument = qopt_result_updates(function, i);
+    if (argument < 0)
+      continue;
+    if (argument >= mlirFunctionTypeGetNumInputs(type) ||
+        !mlirTypeEqual(mlirFunctionTypeGetInput(type, argument),
+                       mlirFunctionTypeGetResult(type, i)))
+      return qopt_op_error(function, "result %d updates argument %d, which must have its type", i,
+                           argument);
+    for (int earlier = 0; earlier < i; earlier++)
+      if (qopt_result_updates(function, earlier) == argument)
+        return qopt_op_error(function, "updates argument %d twice", argument);
+  }
+  return true;
+}
+
+static bool verify_version(MlirOperation op) {
+  int64_t version = qopt_int_of(op, "qopt.version", qopt_has_attr(op, "qopt.version") ? 0 : 1);
+  if (version < 1)
+    return qopt_op_error(op, "has a qopt.version that is not a positive integer");
+  return version <= QOPT_IR_VERSION ||
+         qopt_op_error(op, "is qopt IR version %" PRId64 ", but this qopt reads up to %d", version,
+                       QOPT_IR_VERSION);
+}
+
+static MlirWalkResult visit(MlirOperation op, void *state) {
+  verifier *v = state;
+  qopt_op_kind kind = qopt_kind(op);
+  qopt_op_class op_class = qopt_op_describe(kind)->op_class;
+  if (kind == QOPT_OP_FUNC) {
+    v->in_entry = qopt_is_entry(op);
+    if (v->in_entry)
+      qopt_function_sizes(op, &v->sizes);
+    v->ok &= verify_updates(op);
+  } else if (op_class != QOPT_CLASS_OTHER) {
+    v->ok &= verify_op(v, op, op_class);
+  }
+  return MlirWalkResultAdvance;
+}
+
+bool qopt_verify(MlirOperation root) {
+  verifier v = {.ok = verify_version(root)};
+  if (v.ok)
+    mlirOperationWalk(root, visit, &v, MlirWalkPreOrder);
+  return v.ok;
+}

@@ -1,0 +1,14 @@
+// The checks behind verify.h, for one op whose operand and result types are known to be sound.
+#pragma once
+
+#include "dialect/ops.h"
+
+bool qopt_verify_math_op(MlirOperation op);
+bool qopt_verify_quantized_op(MlirOperation op);
+
+/// Whether `value` has that shape; if not, emits "WHAT has shape ..., expected ...".
+bool qopt_expect_shape(MlirOperation op, const char *what, MlirValue value, qopt_shape expected);
+/// Whether `block` has a size, 0 or more, for each axis of `shape`.
+bool qopt_expect_block(MlirOperation op, qopt_block block, qopt_shape shape);
+/// Checks the shapes of a product whose right operand has its K on axis `rank - k_from_end`.
+bool qopt_expect_product(MlirOperation op, MlirValue lhs, MlirValue rhs, int k_from_end);

@@ -1,0 +1,2 @@
+# Keep mlir.c in this list.
+qopt_component(import mlir.c)

@@ -1,0 +1,74 @@
+#include "import/mlir.h"
+
+#include "runtime/memory.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bool starts_with(const char *data, size_t size, const char *prefix) {
+  return size >= strlen(prefix) && memcmp(data, prefix, strlen(prefix)) == 0;
+}
+
+/// MLIR's parser recurses on every bracket, and would overflow the stack.
+static bool check_nesting(MlirContext mlir, const char *name, const char *text) {
+  int depth = 0, line = 1;
+  const char *line_start = text;
+  for (const char *c = text; *c; c++) {
+    if (c[0] == '/' && c[1] == '/') {
+      c += strcspn(c, "\n") - 1;
+    } else if (*c == '"') {
+      while (c[1] && c[1] != '"' && c[1] != '\n')
+        c += c[1] == '\\' && c[2] ? 2 : 1;
+      c += c[1] == '"';
+    } else if (*c == '\n') {
+      line++;
+      line_start = c + 1;
+    } else if (strchr(")]}", *c) || (*c == '>' && (c == text || c[-1] != '-'))) {
+      depth -= depth > 0;
+    } else if (strchr("([{<", *c) && ++depth > QOPT_MAX_NESTING) {
+      return qopt_error_at(
+          mlirLocationFileLineColGet(mlir, qopt_str(name), line, c - line_start + 1),
+          "brackets nest deeper than the limit of %d", QOPT_MAX_NESTING);
+    }
+  }
+  return true;
+}
+
+/// The C API parses text without a name, so its locations have none yet.
+static MlirWalkResult name_location(MlirOperation op, void *name) {
+  MlirLocation loc = mlirOperationGetLocation(op);
+  if (mlirLocationIsAFileLineColRange(loc) &&
+      mlirIdentifierStr(mlirLocationFileLineColRangeGetFilename(loc)).length == 0)
+    mlirOperationSetLocation(
+        op, mlirLocationFileLineColGet(mlirOperationGetContext(op), qopt_str(name),
+                                       mlirLocationFileLineColRangeGetStartLine(loc),
+                                       mlirLocationFileLineColRangeGetStartColumn(loc)));
+  return MlirWalkResultAdvance;
+}
+
+MlirModule qopt_import_mlir(qopt_context *context, const char *name, const void *data,
+                            size_t size) {
+  MlirModule module = {NULL};
+  MlirLocation file = mlirLocationFileLineColGet(context->mlir, qopt_str(name), 0, 0);
+  size_t mark = starts_with(data, size, "\xEF\xBB\xBF") ? 3 : 0;
+  size -= mark;
+  char *source = qopt_allocate(size + 1); // Text must end in NUL, and bytecode be aligned.
+  if (!source) {
+    qopt_error_at(file, "%s", qopt_last_error());
+    return module;
+  }
+  if (size > 0)
+    memcpy(source, (const char *)data + mark, size);
+  source[size] = '\0';
+
+  bool is_text = !starts_with(source, size, "ML\xEFR");
+  if (is_text && strlen(source) < size)
+    qopt_error_at(file, "this is neither MLIR bytecode nor UTF-8 text");
+  else if (!is_text || check_nesting(context->mlir, name, source))
+    module = mlirModuleCreateParse(context->mlir, mlirStringRefCreate(source, size));
+  free(source);
+  if (qopt_present(module))
+    mlirOperationWalk(mlirModuleGetOperation(module), name_location, (void *)name,
+                      MlirWalkPreOrder);
+  return module;
+}
