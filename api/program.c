@@ -25,8 +25,9 @@ static MlirLogicalResult receive(MlirDiagnostic received, void *user) {
   mlirDiagnosticPrint(received, qopt_append_text, &message);
   arrput(message, '\0');
   qopt_label place = qopt_print_location(mlirDiagnosticGetLocation(received));
-  if (program->reading && (!place.text[0] || place.text[0] == ':'))
-    place = qopt_labelf("%s%s", program->reading, place.text);
+  // Until parsing ends, the file is named "-".
+  if (program->reading && (!place.text[0] || strncmp(place.text, "-:", 2) == 0))
+    place = qopt_labelf("%s%s", program->reading, place.text + (place.text[0] == '-'));
   // MLIR lists the severities in the same order.
   qopt_diagnostic diagnostic = {(qopt_severity)mlirDiagnosticGetSeverity(received), place.text,
                                 .message = message};

@@ -34,11 +34,12 @@ static bool check_nesting(MlirContext mlir, const char *name, const char *text) 
   return true;
 }
 
-/// The C API parses text without a name, so its locations have none yet.
+/// The C API parses text without a name, so its locations have the name "-".
 static MlirWalkResult name_location(MlirOperation op, void *name) {
   MlirLocation loc = mlirOperationGetLocation(op);
   if (mlirLocationIsAFileLineColRange(loc) &&
-      mlirIdentifierStr(mlirLocationFileLineColRangeGetFilename(loc)).length == 0)
+      mlirStringRefEqual(mlirIdentifierStr(mlirLocationFileLineColRangeGetFilename(loc)),
+                         qopt_str("-")))
     mlirOperationSetLocation(
         op, mlirLocationFileLineColGet(mlirOperationGetContext(op), qopt_str(name),
                                        mlirLocationFileLineColRangeGetStartLine(loc),
