@@ -115,8 +115,8 @@ static qopt_status bind_inputs(const qopt_entry *entry, const DLTensor *inputs, 
   return QOPT_OK;
 }
 
-static qopt_status next_output_shape(const qopt_entry *entry, int64_t index, shape_reader *reader,
-                                     int64_t *shape) {
+static qopt_status next_valid_shape(const qopt_entry *entry, int64_t index, shape_reader *reader,
+                                    int64_t *shape) {
   next_shape(reader, &entry->tensors[index], shape);
   for (int axis = 0; axis < entry->tensors[index].rank; axis++)
     if (shape[axis] < 0)
@@ -133,7 +133,17 @@ qopt_status qopt_entry_output_shapes(const qopt_entry *entry, const DLTensor *in
   shape_reader reader;
   QOPT_TRY(bind_inputs(entry, inputs, num_inputs, &reader));
   for (int64_t i = 0; i < entry->num_outputs; i++)
-    QOPT_TRY(next_output_shape(entry, num_inputs + i, &reader, shapes[i]));
+    QOPT_TRY(next_valid_shape(entry, num_inputs + i, &reader, shapes[i]));
+  return QOPT_OK;
+}
+
+qopt_status qopt_entry_input_shapes(const qopt_entry *entry, const int64_t *sizes,
+                                    int64_t (*shapes)[QOPT_MAX_RANK]) {
+  shape_reader reader = {.code = entry->shape_code};
+  for (int64_t i = 0; i < entry->num_sizes; i++)
+    reader.sizes[i] = sizes[i];
+  for (int64_t i = 0; i < entry->num_inputs; i++)
+    QOPT_TRY(next_valid_shape(entry, i, &reader, shapes[i]));
   return QOPT_OK;
 }
 
@@ -169,7 +179,7 @@ qopt_status qopt_entry_call(const qopt_entry *entry, const DLTensor *inputs, int
   int count = num_inputs + num_outputs;
   for (int i = num_inputs; i < count; i++) {
     int64_t shape[QOPT_MAX_RANK];
-    QOPT_TRY(next_output_shape(entry, i, &reader, shape));
+    QOPT_TRY(next_valid_shape(entry, i, &reader, shape));
     QOPT_TRY(
         in_tensor(entry, i, check_tensor(&entry->tensors[i], shape, &outputs[i - num_inputs])));
   }

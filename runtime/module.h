@@ -24,7 +24,7 @@ typedef enum qopt_shape_step {
   QOPT_STEP_MULTIPLY = 4,
   QOPT_STEP_FLOOR_DIVIDE = 5, ///< By the operand.
 } qopt_shape_step;
-enum { QOPT_MAX_SIZES = 64, QOPT_SHAPE_STACK = 64 };
+enum { QOPT_SHAPE_STACK = 64 };
 
 typedef qopt_status (*qopt_run_fn)(const qopt_entry *entry, void *const *buffers,
                                    const int64_t *sizes);

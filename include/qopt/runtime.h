@@ -15,7 +15,10 @@ extern "C" {
 #define QOPT_API __attribute__((visibility("default")))
 #define QOPT_MUST_USE __attribute__((warn_unused_result))
 
-enum { QOPT_MAX_RANK = 8 };
+enum {
+  QOPT_MAX_RANK = 8,
+  QOPT_MAX_SIZES = 64, ///< Dynamic sizes of one entry.
+};
 
 // ---- Errors ----
 
@@ -142,6 +145,10 @@ QOPT_API QOPT_MUST_USE qopt_status qopt_entry_call_unchecked(const qopt_entry *e
                                                              const int64_t *sizes);
 /// The name of dynamic size number `index`, or NULL past the last.
 QOPT_API const char *qopt_entry_size_name(const qopt_entry *entry, int index);
+/// Writes the shape that each input has at these dynamic `sizes` to a row of `shapes`.
+QOPT_API QOPT_MUST_USE qopt_status qopt_entry_input_shapes(const qopt_entry *entry,
+                                                           const int64_t *sizes,
+                                                           int64_t (*shapes)[QOPT_MAX_RANK]);
 
 #ifdef __cplusplus
 }
