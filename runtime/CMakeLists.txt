@@ -6,3 +6,4 @@ target_link_options(qopt_runtime PRIVATE LINKER:-z,nodelete LINKER:--no-undefine
 target_link_libraries(qopt_runtime PRIVATE m gomp Threads::Threads ${CMAKE_DL_LIBS})
 add_subdirectory(matmul)
 add_subdirectory(bag)
+add_subdirectory(onednn)

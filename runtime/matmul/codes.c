@@ -55,7 +55,7 @@ qopt_operand qopt_operand_of(const qopt_matmul *matmul, const qopt_matmul_operan
                          .scales = qopt_codec_of(operand->scale_format),
                          .zero_points = qopt_codec_of(operand->zero_point_format),
                          .k = matmul->k,
-                         .block_rows = INT64_MAX / 2,
+                         .block_rows = INT64_C(1) << 62,
                          .block_k = WHOLE_AXIS,
                          .groups = matmul->k > 0};
   if (!result.scales && !result.zero_points)

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "runtime/matmul/layout.h"
+#include "runtime/onednn/bridge.h"
 
 /// The type in which both operands meet. These are macros because they also select code.
 #define QOPT_DOT_F32 0
@@ -48,10 +49,13 @@ typedef struct qopt_kernel qopt_kernel;
 /// How one product is computed.
 typedef struct qopt_plan {
   const qopt_kernel *kernel;
+  /// Multiplies staged chunks in the kernel's place, or NULL. Its byte activations are unsigned.
+  const qopt_onednn_bridge *onednn;
   qopt_operand a, w;
   qopt_decoder decoder;
   qopt_scaling a_scaling, w_scaling;
   bool dequantizes;        ///< Both operands become their f32 values first.
+  bool always_stages;      ///< Even a last tile of few rows, which must get the same bits.
   bool has_integer_totals; ///< Otherwise they are f32.
   bool has_integer_result;
   int steps_per_word;
@@ -118,6 +122,8 @@ struct qopt_kernel {
   void (*stage)(const qopt_plan *plan, const qopt_strip *strip, int64_t k, qopt_stage *stage);
   void (*multiply)(const qopt_plan *plan, const qopt_stage *stage, const qopt_rows *rows,
                    void *totals);
+  /// For oneDNN: makes staged bytes signed, and adds to `totals` all but the sums of products.
+  void (*swap_signs)(qopt_stage *stage, const qopt_rows *rows, void *totals);
   /// Turns totals into results, in place.
   void (*finish)(const qopt_plan *plan, const qopt_strip *strip, const float *row_scales,
                  int64_t rows, void *totals);

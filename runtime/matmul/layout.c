@@ -48,6 +48,18 @@ static void copy_parameters(const qopt_codec *codec, const void *from, int64_t f
     memcpy(to + i * stride * 4, bytes + i * 4, 4);
 }
 
+enum { RUN = 16 };
+
+/// Like copy_parameters, but repeats each one for RUN columns.
+static inline __attribute__((always_inline)) void
+repeat_parameters(int bits, const void *from, int64_t first, int64_t count, uint8_t *to) {
+  for (int64_t i = 0; i < count; i++, to += QOPT_STRIP * bits / 8) {
+    uint32_t code = qopt_code_at(bits, from, first + i);
+    for (int column = 0; column < RUN; column++)
+      memcpy(to + column * bits / 8, &code, bits / 8);
+  }
+}
+
 /// Gives each column of a strip its own scales or zero points, as `to[group][width]`.
 static void spread_parameters(const qopt_layout *layout, const qopt_codec *codec, const void *from,
                               int64_t column, int64_t width, uint8_t *to) {
@@ -55,21 +67,17 @@ static void spread_parameters(const qopt_layout *layout, const qopt_codec *codec
     return;
   int64_t columns = qopt_min(QOPT_STRIP, layout->n - column), groups = layout->w.groups;
   int64_t size = stored_bytes(codec), rows = layout->w.block_rows;
-  int64_t block = column / rows, sharing = rows - column % rows;
-  if (sharing >= columns && size == 4) {
-    for (int64_t group = 0; group < groups; group++) {
-      uint32_t code = qopt_code_at(32, from, block * groups + group);
-      for (int64_t c = 0; c < columns; c++)
-        memcpy(to + (group * width + c) * 4, &code, 4);
-    }
-    return;
-  }
-  for (int64_t c = 0; c < columns; c++) {
-    copy_parameters(codec, from, block * groups, groups, to + c * size, width);
-    if (--sharing == 0) {
-      block++;
-      sharing = rows;
-    }
+  bool has_runs = rows % RUN == 0 && codec->bits >= 8;
+  for (int64_t c = 0; c < columns; c += has_runs ? RUN : 1) {
+    int64_t first = (column + c) / rows * groups;
+    if (!has_runs)
+      copy_parameters(codec, from, first, groups, to + c * size, width);
+    else if (codec->bits == 8)
+      repeat_parameters(8, from, first, groups, to + c * size);
+    else if (codec->bits == 16)
+      repeat_parameters(16, from, first, groups, to + c * size);
+    else
+      repeat_parameters(32, from, first, groups, to + c * size);
   }
 }
 
@@ -157,9 +165,12 @@ static const uint8_t *strip_parameters(const qopt_layout *layout, const qopt_cod
   if (!codec)
     return NULL;
   int64_t size = stored_bytes(codec), groups = layout->w.groups;
-  if (layout->is_per_column)
-    return widen(from + column * groups * size, groups, qopt_min(QOPT_STRIP, layout->n - column),
-                 size, scratch);
+  if (layout->is_per_column) {
+    from += column * groups * size;
+    for (int64_t at = 0; at < QOPT_STRIP * size; at += 64)
+      __builtin_prefetch(from + at);
+    return widen(from, groups, qopt_min(QOPT_STRIP, layout->n - column), size, scratch);
+  }
   spread_parameters(layout, codec, from, column, QOPT_STRIP, scratch);
   return scratch;
 }

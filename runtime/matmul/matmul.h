@@ -53,7 +53,8 @@ QOPT_API QOPT_MUST_USE qopt_status qopt_matmul_pack(const qopt_matmul *matmul,
                                                     const qopt_matmul_data *w, void *packed);
 
 /// Multiplies `m` rows of `a` by packed weights. Each y[m, n] depends only on its own row and
-/// column: not on n, the position of the column, or the number of threads.
+/// column: not on n, the position of the column, or the number of threads. docs/kernels.md says
+/// when it depends on m.
 QOPT_API QOPT_MUST_USE qopt_status qopt_matmul_run(const qopt_matmul *matmul, int64_t m,
                                                    const qopt_matmul_data *a, const void *packed,
                                                    qopt_epilogue_fn epilogue, void *context);

@@ -1,9 +1,12 @@
 // The table of kernels, and the choice among them.
-#include "runtime/matmul/kernel.h"
+#include "runtime/matmul/amx.h"
 #include "runtime/status.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+
+/// From here on it pays to scale a strip's values rather than its sums, and to call oneDNN.
+enum { MANY_ROWS = 64 };
 
 #define BIT(format) (1U << (format))
 
@@ -171,7 +174,6 @@ static bool holds_scaled_values(int dot, const qopt_operand *operand) {
 }
 
 static void choose_scaling(qopt_plan *plan, int64_t m) {
-  enum { MANY_ROWS = 64 }; // From here on a strip has fewer values to scale than sums.
   int dot = plan->kernel->dot;
   plan->a_scaling =
       holds_scaled_values(dot, &plan->a) ? QOPT_SCALE_VALUES : scaling_of_sums(&plan->a);
@@ -215,7 +217,11 @@ qopt_plan qopt_plan_of(const qopt_matmul *matmul, qopt_isa isa, int64_t m) {
   choose_scaling(&plan, m);
   plan.segment_k = choose_segment(&plan);
   plan.segments = plan.chunk_k / plan.segment_k;
-  return plan.segment_k < QOPT_MIN_SEGMENT ? qopt_dequantizing_plan_of(matmul, isa) : plan;
+  if (plan.segment_k < QOPT_MIN_SEGMENT)
+    return qopt_dequantizing_plan_of(matmul, isa);
+  plan.always_stages = m >= MANY_ROWS;
+  plan.onednn = m >= MANY_ROWS ? qopt_amx_bridge_for(&plan, isa) : NULL;
+  return plan;
 }
 
 void qopt_matmul_describe(const qopt_matmul *matmul, qopt_isa isa, int64_t m, char *name,
@@ -225,11 +231,13 @@ void qopt_matmul_describe(const qopt_matmul *matmul, qopt_isa isa, int64_t m, ch
     snprintf(name, size, "none");
     return;
   }
-  qopt_plan plan = qopt_plan_of(matmul, isa, m);
+  qopt_plan plan = qopt_plan_of(matmul, isa, m < 0 ? MANY_ROWS : m);
   const choice *row = choices;
   while (row->kernel != plan.kernel)
     row++;
   const char *regime = m < 0 ? "stream|tile" : m <= QOPT_STREAM_ROWS ? "stream" : "tile";
+  if (plan.onednn)
+    regime = m < 0 ? "stream|tile|onednn" : "onednn";
   snprintf(name, size, "%s.dot-%s.%s.%s", qopt_format_name(matmul->w.format),
            dots[plan.kernel->dot], qopt_isa_name(row->isa),
            plan.dequantizes ? "dequantize" : regime);

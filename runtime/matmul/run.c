@@ -1,4 +1,5 @@
 // The driver: prepares the activations once, then shares out tiles of rows by strips.
+#include "runtime/matmul/amx.h"
 #include "runtime/matmul/dequantize.h"
 #include "runtime/matmul/rows.h"
 #include "runtime/memory.h"
@@ -6,6 +7,7 @@
 #include "runtime/status.h"
 
 #include <stdatomic.h>
+#include <stdio.h>
 
 enum {
   MAX_TILE_ROWS = 516,      ///< Their totals stay in L2. A multiple of the kernels' six rows.
@@ -34,7 +36,8 @@ typedef struct product {
   float *row_scales;
   uint32_t *row_is_unusual;
   atomic_bool has_unusual_rows;
-  _Atomic qopt_status status;
+  _Atomic qopt_status status; ///< The first failure of a worker, and its message.
+  char message[128];
 } product;
 
 static qopt_rows rows_of_chunk(const product *job, int64_t chunk, int64_t first, int64_t count) {
@@ -115,19 +118,23 @@ typedef struct tile {
   uint8_t *dequantized_scratch;
 } tile;
 
-static void accumulate(const product *job, const tile *work) {
+static qopt_status accumulate(const product *job, const tile *work) {
   const qopt_plan *plan = &job->plan;
   int64_t count = padded_rows(work->row_count);
   memset(work->totals, 0, count * QOPT_STRIP_WORD_BYTES);
   for (int64_t chunk = 0; chunk < job->chunks; chunk++) {
     qopt_rows rows = rows_of_chunk(job, chunk, work->first_row, count);
-    if (count <= QOPT_STREAM_ROWS && plan->w_scaling != QOPT_SCALE_VALUES) {
+    if (count <= QOPT_STREAM_ROWS && !plan->always_stages) {
       plan->kernel->stream(plan, &work->strip, chunk * plan->chunk_k, &rows, work->totals);
-    } else {
-      plan->kernel->stage(plan, &work->strip, chunk * plan->chunk_k, work->stage);
-      plan->kernel->multiply(plan, work->stage, &rows, work->totals);
+      continue;
     }
+    plan->kernel->stage(plan, &work->strip, chunk * plan->chunk_k, work->stage);
+    if (plan->onednn)
+      QOPT_TRY(qopt_amx_multiply(plan, work->stage, &rows, work->totals));
+    else
+      plan->kernel->multiply(plan, work->stage, &rows, work->totals);
   }
+  return QOPT_OK;
 }
 
 static const float *multiply_dequantized(const product *job, const tile *work) {
@@ -167,9 +174,9 @@ static qopt_status run_tile(const product *job, const tile *work) {
   }
   bool is_unusual = has_unusual_results(job, work);
   if (is_unusual && plan->has_integer_result)
-    return QOPT_INVALID_ARGUMENT;
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "a zero point of an i32 matmul is beyond +-32000");
   const float *exact = is_unusual ? multiply_dequantized(job, work) : NULL;
-  accumulate(job, work);
+  QOPT_TRY(accumulate(job, work));
   for (int64_t begin = 0; begin < work->row_count; begin += RESULT_ROWS) {
     int64_t end = qopt_min(begin + RESULT_ROWS, work->row_count);
     plan->kernel->finish(plan, &work->strip, job->row_scales + work->first_row + begin, end - begin,
@@ -181,17 +188,14 @@ static qopt_status run_tile(const product *job, const tile *work) {
   return QOPT_OK;
 }
 
-static void run_tiles(void *context, int64_t begin, int64_t end) {
-  product *job = context;
+static qopt_status run_tiles(const product *job, int64_t begin, int64_t end) {
   size_t totals_bytes = job->tile_rows * QOPT_STRIP_WORD_BYTES;
   size_t strip_bytes = qopt_strip_scratch_bytes(&job->layout);
   uint8_t *space =
       qopt_workspace(QOPT_WORKSPACE_WORKER, sizeof(qopt_stage) + totals_bytes + strip_bytes +
                                                 qopt_dequantized_scratch_bytes(job->tile_rows));
-  if (!space) {
-    job->status = QOPT_OUT_OF_MEMORY;
-    return;
-  }
+  if (!space)
+    return QOPT_OUT_OF_MEMORY;
   uint8_t *strip_scratch = space + sizeof(qopt_stage) + totals_bytes;
   tile work = {.stage = (qopt_stage *)space,
                .totals = (float *)(space + sizeof(qopt_stage)),
@@ -203,10 +207,16 @@ static void run_tiles(void *context, int64_t begin, int64_t end) {
     work.strip = job->w
                      ? qopt_strip_of_unpacked(&job->layout, job->w, work.column, strip_scratch)
                      : qopt_strip_of_packed(&job->layout, job->packed, work.column, strip_scratch);
-    qopt_status status = run_tile(job, &work);
-    if (status != QOPT_OK)
-      job->status = status;
+    QOPT_TRY(run_tile(job, &work));
   }
+  return QOPT_OK;
+}
+
+static void run_share(void *context, int64_t begin, int64_t end) {
+  product *job = context;
+  qopt_status status = run_tiles(job, begin, end), none = QOPT_OK;
+  if (status != QOPT_OK && atomic_compare_exchange_strong(&job->status, &none, status))
+    snprintf(job->message, sizeof job->message, "%s", qopt_last_error());
 }
 
 /// Tiles are as tall as they can be, unless shorter ones share out more evenly.
@@ -233,12 +243,8 @@ static qopt_status run_pass(product *job) {
   job->tile_rows = choose_tile_rows(job->row_count, job->strips);
   int64_t steps = (job->layout.words * job->plan.steps_per_word + 1) * (job->tile_rows + 3);
   qopt_parallel_for(qopt_ceil_div(job->row_count, job->tile_rows) * job->strips,
-                    qopt_ceil_div(MIN_SHARED_STEPS, steps), run_tiles, job);
-  if (job->status == QOPT_OUT_OF_MEMORY)
-    return qopt_fail(QOPT_OUT_OF_MEMORY, "cannot allocate a matmul's scratch memory");
-  if (job->status != QOPT_OK)
-    return qopt_fail(job->status, "a zero point of an i32 matmul is beyond +-32000");
-  return QOPT_OK;
+                    qopt_ceil_div(MIN_SHARED_STEPS, steps), run_share, job);
+  return job->status == QOPT_OK ? QOPT_OK : qopt_fail(job->status, "%s", job->message);
 }
 
 static qopt_status run_product(product *job, int64_t m) {

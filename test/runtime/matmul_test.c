@@ -324,6 +324,7 @@ static void refusals_give_their_reason(void **state) {
 }
 
 int main(void) {
+  setenv("QOPT_ONEDNN", "never", 1); // These are tests of qopt's own kernels.
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_pair_of_forms),
       cmocka_unit_test(empty_ragged_and_large_shapes),

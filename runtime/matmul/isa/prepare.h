@@ -63,6 +63,8 @@ static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *
     *terms++ = (qopt_row_terms){row->scales[piece],
                                 is_paired ? pair_of(-zero_point, -sum) : -zero_point, -sum};
   }
+  for (int64_t at = 0; plan->onednn && at < count; at += LANES * 4)
+    store(bytes + at, load(bytes + at) ^ 0x80808080);
   reorder(plan->steps_per_word, bytes, size);
   return 0;
 }

@@ -1,0 +1,153 @@
+// Many rows: a chunk of weights is decoded once into L1, and then meets the rows tile by tile.
+#pragma once
+
+#include "runtime/matmul/isa/reader.h"
+
+enum {
+  TILE_ROWS = MAX_ROWS,
+  TILE_VECTORS = LANES == 16 ? 4 : 2, ///< The sums then fill three quarters of the registers.
+  TILE_COLUMNS = TILE_VECTORS * LANES,
+  FETCHED_LINES = TILE_VECTORS / 2, ///< Of upcoming weights, per step of a tile.
+};
+
+INLINE bool is_staged_in_place(qopt_decoder decoder) {
+  return TILE_COLUMNS == (int)QOPT_STRIP && steps_of(decoder) == 1;
+}
+
+INLINE void stage_words(qopt_decoder decoder, bool scales_values, const tables *table, reader *at,
+                        columns *column, int64_t count, float *to) {
+  NO_UNROLL do {
+    u32v words[MAX_VECTORS];
+    read_words(decoder, TILE_VECTORS, at, column, words);
+    UNROLL for (int step = 0; step < steps_of(decoder); step++) {
+      UNROLL for (int v = 0; v < TILE_VECTORS; v++, to += LANES) {
+        u32v w = decode(decoder, table, words[v], column->zero_points[v], step);
+        if (!is_staged_in_place(decoder))
+          store(to, scales_values ? scale_step(w, column->scales[v]) : w);
+      }
+    }
+  }
+  while (--count)
+    ;
+}
+
+INLINE void stage_chunk(qopt_decoder decoder, const qopt_plan *plan, const qopt_strip *strip,
+                        int64_t k, qopt_stage *stage) {
+  const tables table = load_tables(decoder, plan->w.codes);
+  const bool scales_values = !IS_INTEGER_DOT && plan->w_scaling == QOPT_SCALE_VALUES;
+  for (int first = 0; first < QOPT_STRIP; first += TILE_COLUMNS) {
+    reader at = start_reading(decoder, plan, strip, k, first);
+    if (first == 0) {
+      stage->steps = is_staged_in_place(decoder) ? (const void *)at.codes : stage->buffer;
+      stage->step_count = at.words_left * steps_of(decoder);
+      stage->segment_steps =
+          scales_values ? QOPT_CHUNK_STEPS : at.segment_words * steps_of(decoder);
+      stage->upcoming = at.codes + at.words_left * QOPT_STRIP_WORD_BYTES;
+      stage->upcoming_bytes = QOPT_CHUNK_STEPS / steps_of(decoder) * QOPT_STRIP_WORD_BYTES;
+    }
+    float *to = stage->buffer + first * QOPT_CHUNK_STEPS;
+    for (qopt_column_terms *terms = stage->terms; at.words_left; terms += !scales_values) {
+      columns column;
+      int64_t count = begin_reading_segment(TILE_VECTORS, &at, &column);
+      read_scales(TILE_VECTORS, &at, table.factor, &column);
+      if (scales_values)
+        stage_words(decoder, true, &table, &at, &column, count, to);
+      else if (IS_INTEGER_DOT || !is_staged_in_place(decoder))
+        stage_words(decoder, false, &table, &at, &column, count, to);
+      to += count * steps_of(decoder) * TILE_COLUMNS;
+      end_reading_segment(TILE_VECTORS, &at, &column);
+      UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+        store(terms->scales + first + v * LANES,
+              (u32v)(scales_values ? splat_float(1) : column.scales[v]));
+        if (QOPT_DOT == QOPT_DOT_I8)
+          store(terms->sums + first + v * LANES, column.sums[v]);
+        if (QOPT_DOT == QOPT_DOT_I8 && !at.pairs_sums)
+          store(terms->zero_points + first + v * LANES, column.zero_points[v]);
+      }
+    }
+  }
+}
+
+/// Spreads the fetching of the next chunk's weights over the steps of this one.
+typedef struct fetcher {
+  const uint8_t *next;
+  int64_t stride;
+} fetcher;
+
+INLINE columns load_columns(const qopt_column_terms *terms, int first) {
+  columns column;
+  UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+    column.scales[v] = (f32v)load(terms->scales + first + v * LANES);
+    column.sums[v] = load(terms->sums + first + v * LANES);
+    column.zero_points[v] = load(terms->zero_points + first + v * LANES);
+  }
+  return column;
+}
+
+INLINE void multiply_tile(int rows, ending how, const qopt_stage *stage, const uint8_t *a,
+                          row_terms terms, int first, fetcher *fetch, float *totals) {
+  const bool starts_corrected = QOPT_DOT == QOPT_DOT_I8 && !HAS_SHORT_SUMS;
+  const int64_t segment_steps = stage->segment_steps;
+  const float *steps = (const float *)stage->steps + first * QOPT_CHUNK_STEPS;
+  const uint8_t *next_rows = a + rows * QOPT_CHUNK_ROW_BYTES;
+  const qopt_row_terms *next_terms = terms.first + rows * terms.stride;
+  const qopt_column_terms *column_terms = stage->terms;
+  UNROLL for (int r = 0; r < rows; r++) {
+    UNROLL for (int at = 0; at < TILE_COLUMNS; at += 16)
+        __builtin_prefetch(totals + r * QOPT_STRIP + at);
+  }
+  for (int64_t left = stage->step_count; left > 0; left -= segment_steps) {
+    sums sum = {0};
+    columns column = load_columns(column_terms, first);
+    UNROLL for (int r = 0; r < rows * starts_corrected; r++) {
+      UNROLL for (int v = 0; v < TILE_VECTORS; v++) sum.of[r][v] =
+          correction(how, terms.first[r * terms.stride], &column, v);
+    }
+    if (QOPT_DOT == QOPT_DOT_I8 || how == SCALE_ROWS_AND_COLUMNS) {
+      __builtin_prefetch(next_terms);
+      __builtin_prefetch(next_terms + rows / 2);
+      next_terms += rows;
+    }
+    int64_t count = qopt_min(segment_steps, left);
+    NO_UNROLL do {
+      u32v w[MAX_VECTORS];
+      UNROLL for (int v = 0; v < TILE_VECTORS; v++, steps += LANES) w[v] = load(steps);
+      add_step(rows, TILE_VECTORS, &sum, w, a);
+      a += 4;
+      __builtin_prefetch(next_rows);
+      next_rows += rows * 4;
+      UNROLL for (int line = 0; line < FETCHED_LINES; line++, fetch->next += fetch->stride)
+          __builtin_prefetch(fetch->next, 0, 2);
+    }
+    while (--count)
+      ;
+    // Without this, the compiler loads the scales early and has no registers to keep them in.
+    __asm__("" : "+r"(column_terms));
+    column = load_columns(column_terms++, first);
+    add_to_totals(rows, TILE_VECTORS, how, starts_corrected, &sum, terms, &column, totals);
+    terms.first++;
+  }
+}
+
+INLINE void multiply_rows(ending how, const qopt_plan *plan, const qopt_stage *stage,
+                          const qopt_rows *from, float *totals) {
+  int64_t steps =
+      qopt_ceil_div(from->count, TILE_ROWS) * (QOPT_STRIP / TILE_COLUMNS) * stage->step_count;
+  fetcher fetch = {stage->upcoming,
+                   qopt_min(64, qopt_ceil_div(stage->upcoming_bytes, steps * FETCHED_LINES))};
+  for (int64_t row = 0, rows; row < from->count; row += rows) {
+    // Two rows alone cannot hide the latency of a dot product, so eight are split evenly.
+    rows = from->count - row == 8 ? 4 : qopt_min(from->count - row, TILE_ROWS);
+    const uint8_t *a = from->steps + row * QOPT_CHUNK_ROW_BYTES;
+    row_terms terms = {from->terms + row * plan->segments, plan->segments};
+    for (int first = 0; first < QOPT_STRIP; first += TILE_COLUMNS) {
+      float *to = totals + row * QOPT_STRIP + first;
+      if (rows == TILE_ROWS)
+        multiply_tile(TILE_ROWS, how, stage, a, terms, first, &fetch, to);
+      else if (rows == 4)
+        multiply_tile(4, how, stage, a, terms, first, &fetch, to);
+      else
+        multiply_tile(2, how, stage, a, terms, first, &fetch, to);
+    }
+  }
+}
