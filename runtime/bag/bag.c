@@ -3,6 +3,9 @@
 #include "runtime/status.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
+
+enum { MIN_SHARED_ELEMENTS = 16384 };
 
 typedef struct choice {
   qopt_isa isa;
@@ -63,18 +66,31 @@ static qopt_status check_offsets(const qopt_bag_job *job) {
   return QOPT_OK;
 }
 
-static qopt_status check_indices(const qopt_bag_job *job) {
-  int64_t count = qopt_bag_start(job, job->data.num_bags), format = job->bag.index_format;
-  int64_t last = job->data.rows - 1;
-  // With no branch in it, this pass is vectorised. It goes negative if any index is out of range.
-  uint64_t signs = 0;
-  for (int64_t i = 0; i < count; i++) {
-    uint64_t index = qopt_position_at(format, job->data.indices, i);
+typedef struct index_scan {
+  const qopt_bag_job *job;
+  atomic_bool has_bad_index;
+} index_scan;
+
+/// With no branch in it, this loop is vectorised. It goes negative if an index is out of range.
+static void scan_indices(void *context, int64_t begin, int64_t end) {
+  index_scan *scan = context;
+  const qopt_bag_job *job = scan->job;
+  uint64_t signs = 0, last = job->data.rows - 1;
+  for (int64_t i = begin; i < end; i++) {
+    uint64_t index = qopt_position_at(job->bag.index_format, job->data.indices, i);
     signs |= index | (last - index);
   }
-  for (int64_t i = 0; (int64_t)signs < 0 && i < count; i++) {
-    int64_t index = qopt_position_at(format, job->data.indices, i);
-    if (index < 0 || index > last)
+  if (signs >> 63)
+    scan->has_bad_index = true;
+}
+
+static qopt_status check_indices(const qopt_bag_job *job) {
+  int64_t count = qopt_bag_start(job, job->data.num_bags);
+  index_scan scan = {.job = job};
+  qopt_parallel_for(count, MIN_SHARED_ELEMENTS, scan_indices, &scan);
+  for (int64_t i = 0; scan.has_bad_index && i < count; i++) {
+    int64_t index = qopt_position_at(job->bag.index_format, job->data.indices, i);
+    if (index < 0 || index >= job->data.rows)
       return qopt_fail(QOPT_INVALID_ARGUMENT,
                        "embedding bag: indices[%" PRId64 "] is %" PRId64
                        ", but the table has %" PRId64 " rows",
@@ -84,10 +100,12 @@ static qopt_status check_indices(const qopt_bag_job *job) {
 }
 
 qopt_status qopt_bag_run(const qopt_bag *bag, const qopt_bag_data *data, float *out) {
-  enum { MIN_SHARED_ELEMENTS = 16384 };
   qopt_isa isa;
   QOPT_TRY(qopt_bag_check(bag));
   QOPT_TRY(qopt_isa_current(&isa));
+  if (data->zero_points && qopt_format_is_float(bag->format))
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "embedding bag: a table of %s has no zero points",
+                     qopt_format_name(bag->format));
   if (data->num_bags < 0)
     return qopt_fail(QOPT_INVALID_ARGUMENT, "embedding bag: the last offset is missing");
   if (data->num_bags == 0)

@@ -23,7 +23,7 @@ typedef struct qopt_bag_data {
   const void *table; ///< [rows, dim]
   int64_t rows;
   const float *scales;        ///< One, or one per row. May be NULL.
-  const int32_t *zero_points; ///< Likewise.
+  const int32_t *zero_points; ///< Likewise, for integer tables.
   const void *indices;
   int64_t num_indices;
   const void *offsets; ///< Where each bag starts in `indices`.

@@ -90,6 +90,18 @@ static void every_code_decodes(void **state) {
   }
 }
 
+static void factors_beyond_f32(void **state) {
+  (void)state;
+  uint8_t table[64];
+  float out[64], scale = 0x1p125F;
+  int32_t zero = 0;
+  memset(table, 0x01, sizeof table);
+  qopt_bag bag = {64, QOPT_E4M3, 0, QOPT_I32, QOPT_I32, 0, 0, -1};
+  qopt_bag_data data = {table, 1, &scale, NULL, &zero, 1, &zero, 1, NULL};
+  assert_int_equal(qopt_bag_run(&bag, &data, out), QOPT_OK);
+  assert_true(out[0] == 0x1p116F && out[63] == 0x1p116F);
+}
+
 static void bad_positions_are_named(void **state) {
   (void)state;
   const struct {
@@ -121,6 +133,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_format_and_option),
       cmocka_unit_test(every_code_decodes),
+      cmocka_unit_test(factors_beyond_f32),
       cmocka_unit_test(bad_positions_are_named),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
