@@ -39,7 +39,8 @@ INLINE void prefetch_entries(const qopt_bag_job *job, int64_t row_bytes, int64_t
   if (position & (burst - 1))
     return;
   int64_t first = position + (size <= 128 ? 32 : 24), end = qopt_min(first + burst, last + 1);
-  NO_UNROLL for (int64_t i = first; i < end; i++) {
+  NO_UNROLL
+  for (int64_t i = first; i < end; i++) {
     int64_t row = index_at(job, i);
     const uint8_t *bytes = (const uint8_t *)job->data.table + row * row_bytes + begin;
     for (int64_t at = 0; at < size; at += 64)
@@ -96,7 +97,8 @@ INLINE void load_pair(qopt_format format, const uint8_t *from, float zero_point,
     values[1] = load_halves((const uint16_t *)&halves + LANES);
     return;
   }
-  UNROLL for (int v = 0; v < 2; v++, from += LANES * element_bytes(format)) {
+  UNROLL
+  for (int v = 0; v < 2; v++, from += LANES * element_bytes(format)) {
     if (format == QOPT_F32)
       values[v] = (f32v)load(from);
     else if (format == QOPT_BF16)
@@ -129,22 +131,25 @@ INLINE bool sum_vectors(qopt_format format, int vectors, const qopt_bag_job *job
       continue;
     count++;
     const uint8_t *codes = (const uint8_t *)job->data.table + index * row_bytes + column * size;
-    UNROLL for (int v = 0; v < vectors; v += 2) {
+    UNROLL
+    for (int v = 0; v < vectors; v += 2) {
       f32v values[2];
       load_pair(format, codes + v * LANES * size, row.zero_point, values);
       sums[v] = multiply_add(values[0], splat_float(factor), sums[v]);
       sums[v + 1] = multiply_add(values[1], splat_float(factor), sums[v + 1]);
     }
   }
-  UNROLL for (int v = 0; v < vectors; v++)
-      store(bag.out + column + v * LANES, (u32v)divide_for_mean(job, sums[v], count));
+  UNROLL
+  for (int v = 0; v < vectors; v++)
+    store(bag.out + column + v * LANES, (u32v)divide_for_mean(job, sums[v], count));
   return true;
 }
 
 /// Sums as many columns as the fast loops can, and returns their number.
 INLINE int64_t sum_leading_columns(qopt_format format, const qopt_bag_job *job, span bag) {
   int64_t column = 0;
-  UNROLL for (int halvings = 0; halvings < 3; halvings++) {
+  UNROLL
+  for (int halvings = 0; halvings < 3; halvings++) {
     const int vectors = MAX_VECTORS >> halvings;
     for (; job->bag.dim - column >= vectors * LANES; column += vectors * LANES)
       if (!sum_vectors(format, vectors, job, bag, column))
@@ -153,27 +158,16 @@ INLINE int64_t sum_leading_columns(qopt_format format, const qopt_bag_job *job, 
   return column;
 }
 
-/// Byte rows are short enough for the tests of these options to matter, so they get a copy of the
-/// loops in which the compiler knows the answers.
-INLINE int64_t sum_leading_bytes(qopt_format format, const qopt_bag_job *job, span bag) {
-  if (LANES == 4 || job->bag.is_per_row || job->data.sample_weights)
-    return sum_leading_columns(format, job, bag);
-  qopt_bag_job plain = *job;
-  plain.bag.is_per_row = false;
-  plain.data.sample_weights = NULL;
-  return sum_leading_columns(format, &plain, bag);
-}
-
-static int64_t sum_leading_columns_of_any(const qopt_bag_job *restrict job, span bag) {
+INLINE int64_t sum_leading_columns_of_any(const qopt_bag_job *job, span bag) {
   switch (job->bag.format) {
   case QOPT_E4M3:
-    return sum_leading_bytes(QOPT_E4M3, job, bag);
+    return sum_leading_columns(QOPT_E4M3, job, bag);
   case QOPT_E5M2:
     return sum_leading_columns(QOPT_E5M2, job, bag);
   case QOPT_I8:
-    return sum_leading_bytes(QOPT_I8, job, bag);
+    return sum_leading_columns(QOPT_I8, job, bag);
   case QOPT_U8:
-    return sum_leading_bytes(QOPT_U8, job, bag);
+    return sum_leading_columns(QOPT_U8, job, bag);
   case QOPT_F16:
     return sum_leading_columns(QOPT_F16, job, bag);
   case QOPT_BF16:

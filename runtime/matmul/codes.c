@@ -20,6 +20,12 @@ static void describe_float(qopt_codec *codec, const qopt_format_info *info) {
   }
 }
 
+static void describe_scales(qopt_codec *codec, const qopt_format_info *info) {
+  codec->magnitude_mask = UINT32_MAX >> (32 - info->bits + info->is_signed);
+  codec->min_scale = qopt_format_encode(codec->format, 0x1p-56, true);
+  codec->max_scale = qopt_format_encode(codec->format, 0x1p32, true);
+}
+
 static void fill_codecs(void) {
   for (int format = QOPT_I4; format < QOPT_FORMAT_COUNT; format++) {
     const qopt_format_info *info = qopt_format_describe(format);
@@ -30,6 +36,8 @@ static void fill_codecs(void) {
     codec->is_integer = !info->is_float;
     if (info->is_float && info->bits <= 16)
       describe_float(codec, info);
+    if (info->is_float && info->bits <= 32)
+      describe_scales(codec, info);
     if (codec->bits > 8)
       continue;
     codec->offset = codec->is_integer ? (int)-info->min : 0;
@@ -92,6 +100,26 @@ static bool block_is_zero(const qopt_operand *operand, const qopt_matmul_data *d
   return true;
 }
 
+static inline __attribute__((always_inline)) bool
+scales_are_in_range_as(int bits, const qopt_codec *codec, const void *scales, int64_t first,
+                       int64_t count) {
+  uint32_t outside = 0;
+  for (int64_t i = first; i < first + count; i++) {
+    uint32_t magnitude = qopt_code_at(bits, scales, i) & codec->magnitude_mask;
+    outside |= (magnitude - codec->min_scale) | (codec->max_scale - magnitude);
+  }
+  return outside >> 31 == 0;
+}
+
+static bool scales_are_in_range(const qopt_codec *codec, const void *scales, int64_t first,
+                                int64_t count) {
+  if (codec->bits == 8)
+    return scales_are_in_range_as(8, codec, scales, first, count);
+  if (codec->bits == 16)
+    return scales_are_in_range_as(16, codec, scales, first, count);
+  return scales_are_in_range_as(32, codec, scales, first, count);
+}
+
 bool qopt_row_is_ordinary(const qopt_operand *operand, const qopt_matmul_data *data, int64_t row) {
   int64_t first = row / operand->block_rows * operand->groups;
   for (int64_t group = 0; operand->zero_points && group < operand->groups; group++) {
@@ -99,10 +127,13 @@ bool qopt_row_is_ordinary(const qopt_operand *operand, const qopt_matmul_data *d
     if (zero < operand->min_zero_point || zero > operand->max_zero_point)
       return false;
   }
-  for (int64_t group = 0; operand->scales && group < operand->groups; group++) {
-    float scale = fabsf(qopt_value_at(operand->scales, data->scales, first + group));
-    if (scale >= 0x1p-56F && scale <= 0x1p32F)
+  if (!operand->scales ||
+      scales_are_in_range(operand->scales, data->scales, first, operand->groups))
+    return true;
+  for (int64_t group = 0; group < operand->groups; group++) {
+    if (scales_are_in_range(operand->scales, data->scales, first + group, 1))
       continue;
+    float scale = fabsf(qopt_value_at(operand->scales, data->scales, first + group));
     if (scale != 0 && !(scale < 1 && block_is_zero(operand, data, row, group, first + group)))
       return false;
   }

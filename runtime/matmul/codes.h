@@ -45,6 +45,9 @@ typedef struct qopt_codec {
   uint32_t infinity, first_nan; ///< Magnitudes; beyond the range if the format has none.
   uint32_t lone_nan;            ///< The code of -0 where that is NaN; otherwise no code.
 
+  /// As a scale, a code is ordinary if its bits under the mask are within this range.
+  uint32_t magnitude_mask, min_scale, max_scale;
+
   float values[256]; ///< Of each code, for formats of up to 8 bits.
   /// The two bytes of the bf16 value of each packed float byte whose sign is clear.
   _Alignas(64) uint8_t bf16_low[128], bf16_high[128];

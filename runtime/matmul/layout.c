@@ -1,5 +1,6 @@
 #include "runtime/matmul/layout.h"
 
+#include "runtime/matmul/pack_codes.h"
 #include "runtime/parallel.h"
 #include "runtime/status.h"
 

@@ -38,8 +38,3 @@ qopt_strip qopt_strip_of_packed(const qopt_layout *layout, const uint8_t *packed
 /// Packs the strip that starts at `column` into `scratch`.
 qopt_strip qopt_strip_of_unpacked(const qopt_layout *layout, const qopt_matmul_data *w,
                                   int64_t column, uint8_t *scratch);
-
-/// Fills in `words[word][column]` for the first `columns` of a strip, in rows of `width` words.
-/// Returns the columns that hold a NaN which the decoders would miss.
-uint64_t qopt_pack_codes(const qopt_layout *layout, const qopt_matmul_data *w, int64_t column,
-                         int64_t columns, int64_t width, uint32_t *words);

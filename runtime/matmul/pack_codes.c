@@ -1,16 +1,15 @@
-// Moves codes from a strided matrix into words. Training repacks at every step, so both dense
-// orders have loops that the compiler can vectorise.
-#include "runtime/matmul/layout.h"
+// Training repacks at every step, so both dense orders have loops that the compiler can vectorise.
+#include "runtime/matmul/pack_codes.h"
 
-/// Rows of the source are contiguous, so a word is four of their bytes.
-static void copy_words(const uint8_t *source, int64_t row_bytes, int64_t columns, int64_t count,
+/// Each row is contiguous, so a word is four of its bytes.
+static void copy_words(const uint8_t *source, int64_t row_bytes, int64_t rows, int64_t count,
                        int64_t width, uint32_t *words) {
   enum { LINE = 16 };
   for (int64_t begin = 0; begin < count; begin += LINE) {
     int64_t length = qopt_min(LINE, count - begin);
-    for (int64_t column = 0; column < columns; column++) {
-      const uint8_t *from = source + column * row_bytes + begin * 4;
-      uint32_t *to = words + begin * width + column;
+    for (int64_t row = 0; row < rows; row++) {
+      const uint8_t *from = source + row * row_bytes + begin * 4;
+      uint32_t *to = words + begin * width + row;
       __builtin_prefetch(from + 128);
       for (int64_t word = 0; word < length; word++)
         memcpy(to + word * width, from + word * 4, 4);
@@ -18,53 +17,52 @@ static void copy_words(const uint8_t *source, int64_t row_bytes, int64_t columns
   }
 }
 
-/// Columns of the source are contiguous, so a word takes one code from each of several.
+/// The matrix is transposed, so a word takes one code from each of several lines.
 static inline __attribute__((always_inline)) void
-interleave_words(int bits, const uint8_t *restrict source, int64_t k_bytes, int64_t columns,
+interleave_words(int bits, const uint8_t *restrict source, int64_t k_bytes, int64_t rows,
                  int64_t count, int64_t width, uint32_t *restrict words) {
   const int per_word = 32 / bits;
   for (int64_t word = 0; word < count; word++, words += width, source += per_word * k_bytes) {
     for (int i = 0; i < per_word; i++)
       __builtin_prefetch(source + (16 + i) * k_bytes);
-    for (int64_t column = 0; bits == 4 && column < columns / 2; column++) {
+    for (int64_t row = 0; bits == 4 && row < rows / 2; row++) {
       uint32_t even = 0, odd = 0;
       for (int i = 0; i < per_word; i++) {
-        uint32_t pair = source[i * k_bytes + column];
+        uint32_t pair = source[i * k_bytes + row];
         even |= (pair & 0xF) << i * 4;
         odd |= (pair >> 4) << i * 4;
       }
-      words[2 * column] = even;
-      words[2 * column + 1] = odd;
+      words[2 * row] = even;
+      words[2 * row + 1] = odd;
     }
-    for (int64_t column = 0; bits != 4 && column < columns; column++) {
+    for (int64_t row = 0; bits != 4 && row < rows; row++) {
       uint32_t codes = 0;
       for (int i = 0; i < per_word; i++)
-        codes |= qopt_code_at(bits, source + i * k_bytes, column) << i * bits;
-      words[column] = codes;
+        codes |= qopt_code_at(bits, source + i * k_bytes, row) << i * bits;
+      words[row] = codes;
     }
   }
 }
 
-/// Packs as many whole words as a fast loop can, and returns their number.
-static int64_t pack_dense(int bits, const qopt_matmul_data *w, int64_t first, int64_t columns,
-                          int64_t count, int64_t width, uint32_t *words) {
-  const uint8_t *source = (const uint8_t *)w->codes + first * bits / 8;
-  if (w->k_stride == 1 && w->row_stride * bits % 8 == 0) {
-    copy_words(source, w->row_stride * bits / 8, columns, count, width, words);
-    return count;
+bool qopt_gather_words(int bits, const qopt_matmul_data *from, int64_t first, int64_t rows,
+                       int64_t count, int64_t width, uint32_t *words) {
+  const uint8_t *source = (const uint8_t *)from->codes + first * bits / 8;
+  if (from->k_stride == 1 && (first | from->row_stride) * bits % 8 == 0) {
+    copy_words(source, from->row_stride * bits / 8, rows, count, width, words);
+    return true;
   }
-  if (w->row_stride != 1 || (w->k_stride | columns) * bits % 8 != 0)
-    return 0;
-  int64_t k_bytes = w->k_stride * bits / 8;
+  if (from->row_stride != 1 || (first | from->k_stride | rows) * bits % 8 != 0)
+    return false;
+  int64_t k_bytes = from->k_stride * bits / 8;
   if (bits == 4)
-    interleave_words(4, source, k_bytes, columns, count, width, words);
+    interleave_words(4, source, k_bytes, rows, count, width, words);
   else if (bits == 8)
-    interleave_words(8, source, k_bytes, columns, count, width, words);
+    interleave_words(8, source, k_bytes, rows, count, width, words);
   else if (bits == 16)
-    interleave_words(16, source, k_bytes, columns, count, width, words);
+    interleave_words(16, source, k_bytes, rows, count, width, words);
   else
-    interleave_words(32, source, k_bytes, columns, count, width, words);
-  return count;
+    interleave_words(32, source, k_bytes, rows, count, width, words);
+  return true;
 }
 
 /// The columns with a byte whose bits under `mask` are `code`.
@@ -90,7 +88,9 @@ uint64_t qopt_pack_codes(const qopt_layout *layout, const qopt_matmul_data *w, i
   if (k == 0)
     return 0;
 
-  int64_t done = pack_dense(bits, w, first, columns, k / per_word, width, words);
+  int64_t done = k / per_word;
+  if (!qopt_gather_words(bits, w, first, columns, done, width, words))
+    done = 0;
   if (codec->offset) {
     uint32_t signs = bits == 4 ? 0x88888888 : 0x80808080;
     for (int64_t i = 0; i < done * width; i++)

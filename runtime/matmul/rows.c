@@ -1,5 +1,7 @@
 #include "runtime/matmul/rows.h"
 
+#include "runtime/matmul/pack_codes.h"
+
 enum {
   GATHERED_ROWS = 32,
   GATHERED_ROW_BYTES = QOPT_CHUNK_ROW_BYTES + 64, ///< Not a power of two, to spare L1's sets.
@@ -14,37 +16,39 @@ static void split_nibbles(const uint8_t *restrict pairs, int64_t count, uint8_t 
     to[count - 1] = pairs[count / 2] & 0xF;
 }
 
-static inline __attribute__((always_inline)) void gather_as(int bits, const qopt_matmul_data *a,
-                                                            int64_t first, int64_t rows,
-                                                            int64_t count, uint8_t *restrict to) {
-  const int size = (bits + 7) / 8;
-  const int64_t row_stride = a->row_stride, k_stride = a->k_stride;
-  const uint8_t *codes = a->codes;
-  // Rows are the inner loop because a strided operand is nearly always a transposed one.
-  for (int64_t k = 0; k < count; k++) {
-    __builtin_prefetch(codes + (first + (k + 16) * k_stride) * bits / 8);
-    for (int64_t row = 0; row < rows; row++) {
-      uint32_t code = qopt_code_at(bits, codes, first + k * k_stride + row * row_stride);
-      memcpy(to + row * GATHERED_ROW_BYTES + k * size, &code, size);
-    }
+/// Moves a word at a time, if the operand is transposed and its words are whole.
+static bool gather_transposed(int bits, const qopt_matmul_data *a, int64_t first, int64_t rows,
+                              int64_t count, uint8_t *to) {
+  uint32_t words[QOPT_CHUNK_STEPS * GATHERED_ROWS], pairs[QOPT_CHUNK_STEPS];
+  int64_t word_count = count * bits / 32;
+  if (count * bits % 32 != 0 ||
+      !qopt_gather_words(bits, a, first, rows, word_count, GATHERED_ROWS, words))
+    return false;
+  for (int64_t row = 0; row < rows; row++, to += GATHERED_ROW_BYTES) {
+    uint8_t *bytes = bits == 4 ? (uint8_t *)pairs : to;
+    for (int64_t word = 0; word < word_count; word++)
+      memcpy(bytes + word * 4, &words[word * GATHERED_ROWS + row], 4);
+    if (bits == 4)
+      split_nibbles(bytes, count, to);
   }
+  return true;
 }
 
 /// Copies `count` codes of each row so that they are contiguous and take at least a byte.
 static void gather(int bits, const qopt_matmul_data *a, int64_t first, int64_t rows, int64_t count,
                    uint8_t *to) {
-  if (bits == 4 && a->k_stride == 1 && (first | a->row_stride) % 2 == 0)
-    for (int64_t row = 0; row < rows; row++)
-      split_nibbles((const uint8_t *)a->codes + (first + row * a->row_stride) / 2, count,
-                    to + row * GATHERED_ROW_BYTES);
-  else if (bits == 4)
-    gather_as(4, a, first, rows, count, to);
-  else if (bits == 8)
-    gather_as(8, a, first, rows, count, to);
-  else if (bits == 16)
-    gather_as(16, a, first, rows, count, to);
-  else
-    gather_as(32, a, first, rows, count, to);
+  if (a->k_stride != 1 && gather_transposed(bits, a, first, rows, count, to))
+    return;
+  for (int64_t row = 0; row < rows; row++, first += a->row_stride, to += GATHERED_ROW_BYTES) {
+    if (bits == 4 && a->k_stride == 1 && first % 2 == 0) {
+      split_nibbles((const uint8_t *)a->codes + first / 2, count, to);
+      continue;
+    }
+    for (int64_t k = 0; k < count; k++) {
+      uint32_t code = qopt_code_at(bits, a->codes, first + k * a->k_stride);
+      memcpy(to + k * qopt_ceil_div(bits, 8), &code, sizeof code); // The row has room to spare.
+    }
+  }
 }
 
 void qopt_prepare_rows(const qopt_plan *plan, const qopt_matmul_data *a, int64_t first_row,

@@ -29,26 +29,13 @@ typedef struct tables {
   float factor; ///< Steps are this much smaller than the codes' values.
 } tables;
 
-/// The integers in every `width`-bit field of a word, from element `step` on.
+/// The unsigned integers of a step, each in a field whose lowest bit is set in `field_ones`.
 INLINE u32v integer_fields(qopt_decoder decoder, u32v words, int step, uint32_t field_ones) {
   int bits = decoder == QOPT_DECODE_INT4 ? 4 : 8;
   return (words >> step * bits) & (field_ones * ((1U << bits) - 1));
 }
 
-#if QOPT_DOT == QOPT_DOT_I8
-
-INLINE tables load_tables(qopt_decoder decoder, const qopt_codec *codec) {
-  (void)decoder;
-  return (tables){.codec = codec, .factor = 1};
-}
-
-/// Differences from a zero point would not fit a byte, so the sums are corrected instead.
-INLINE u32v decode(qopt_decoder decoder, const tables *with, u32v words, u32v zeros, int step) {
-  (void)with, (void)zeros;
-  return integer_fields(decoder, words, step, 0x01010101);
-}
-
-#elif QOPT_DOT == QOPT_DOT_I16
+#if IS_INTEGER_DOT
 
 INLINE tables load_tables(qopt_decoder decoder, const qopt_codec *codec) {
   (void)decoder;
@@ -57,6 +44,9 @@ INLINE tables load_tables(qopt_decoder decoder, const qopt_codec *codec) {
 
 INLINE u32v decode(qopt_decoder decoder, const tables *with, u32v words, u32v zeros, int step) {
   (void)with;
+  // Differences from a zero point would not fit a byte, so there the sums are corrected instead.
+  if (QOPT_DOT == QOPT_DOT_I8)
+    return integer_fields(decoder, words, step, 0x01010101);
   return (u32v)((u16v)integer_fields(decoder, words, step, 0x00010001) -
                 (u16v)(zeros << 16 | (zeros & 0xFFFF)));
 }
@@ -184,6 +174,8 @@ INLINE u32v scale_step(u32v step, f32v scales) {
 
 /// Loads scales that qopt_row_is_ordinary accepts.
 INLINE f32v load_scales(qopt_format format, const uint8_t *scales, int64_t index) {
+  if (format == QOPT_FORMAT_NONE)
+    return splat_float(1);
   if (format == QOPT_F32)
     return (f32v)load(scales + index * 4);
   if (format == QOPT_BF16)

@@ -38,10 +38,10 @@ static void finish(const qopt_plan *plan, const qopt_strip *strip, const float *
   const bool converts = plan->has_integer_totals && !plan->has_integer_result;
   if (!converts && plan->w_scaling != QOPT_SCALE_TOTALS && plan->a_scaling != QOPT_SCALE_TOTALS)
     return;
+  qopt_format format =
+      plan->w_scaling == QOPT_SCALE_TOTALS ? strip->scale_codec->format : QOPT_FORMAT_NONE;
   for (int first = 0; first < QOPT_STRIP; first += LANES) {
-    f32v scales = plan->w_scaling == QOPT_SCALE_TOTALS
-                      ? load_scales(strip->scale_codec->format, strip->scales, first)
-                      : splat_float(1);
+    f32v scales = load_scales(format, strip->scales, first);
     for (int64_t row = 0; row < rows; row++) {
       float *total = (float *)totals + row * QOPT_STRIP + first;
       f32v value = converts ? to_float(load(total)) : (f32v)load(total);

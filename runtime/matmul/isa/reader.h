@@ -48,20 +48,24 @@ INLINE reader start_reading(qopt_decoder decoder, const qopt_plan *plan, const q
 
 INLINE void prefetch_group(int vectors, const uint8_t *parameters, int64_t index, int64_t size) {
   const uint8_t *ahead = parameters + (index + GROUPS_AHEAD * QOPT_STRIP) * size;
-  UNROLL for (int line = 0; line < qopt_ceil_div(vectors * LANES, 16); line++)
-      __builtin_prefetch(ahead + line * 16 * size);
+  UNROLL
+  for (int line = 0; line < qopt_ceil_div(vectors * LANES, 16); line++)
+    __builtin_prefetch(ahead + line * 16 * size);
 }
 
 /// Loads the zero points of a segment, and returns its number of words.
 INLINE int64_t begin_reading_segment(int vectors, reader *at, columns *column) {
-  UNROLL for (int v = 0; v < vectors; v++) {
+  UNROLL
+  for (int v = 0; v < vectors; v++) {
     column->sums[v] = splat(0);
     column->zero_points[v] = splat(at->offset);
   }
   if (at->zero_points) {
     prefetch_group(vectors, at->zero_points, at->index, at->zero_point_size);
-    UNROLL for (int v = 0; v < vectors; v++) column->zero_points[v] +=
-        load_zero_points(at->zero_point_format, at->zero_points, at->index + v * LANES);
+    UNROLL
+    for (int v = 0; v < vectors; v++)
+      column->zero_points[v] +=
+          load_zero_points(at->zero_point_format, at->zero_points, at->index + v * LANES);
   }
   int64_t words = qopt_min(at->segment_words, at->words_left);
   at->words_left -= words;
@@ -70,7 +74,8 @@ INLINE int64_t begin_reading_segment(int vectors, reader *at, columns *column) {
 
 INLINE void read_words(qopt_decoder decoder, int vectors, reader *at, columns *column,
                        u32v *words) {
-  UNROLL for (int v = 0; v < vectors; v++) {
+  UNROLL
+  for (int v = 0; v < vectors; v++) {
     if (v * LANES % 16 == 0)
       __builtin_prefetch(at->codes + v * LANES * 4 + BYTES_AHEAD);
     words[v] = load(at->codes + v * LANES * 4);
@@ -85,15 +90,16 @@ INLINE void read_words(qopt_decoder decoder, int vectors, reader *at, columns *c
 }
 
 INLINE void load_scales_as(qopt_format format, int vectors, const reader *at, columns *column) {
-  UNROLL for (int v = 0; v < vectors; v++) column->scales[v] =
-      load_scales(format, at->scales, at->index + v * LANES);
+  UNROLL
+  for (int v = 0; v < vectors; v++)
+    column->scales[v] = load_scales(format, at->scales, at->index + v * LANES);
 }
 
 INLINE void read_scales(int vectors, const reader *at, float factor, columns *column) {
   if (at->scales)
     prefetch_group(vectors, at->scales, at->index, at->scale_size);
   if (!at->scales)
-    UNROLL for (int v = 0; v < vectors; v++) column->scales[v] = splat_float(1);
+    load_scales_as(QOPT_FORMAT_NONE, vectors, at, column);
   else if (at->scale_format == QOPT_F32)
     load_scales_as(QOPT_F32, vectors, at, column);
   else if (at->scale_format == QOPT_BF16)
@@ -104,11 +110,14 @@ INLINE void read_scales(int vectors, const reader *at, float factor, columns *co
     load_scales_as(QOPT_F16, vectors, at, column);
   else
     load_scales_as(QOPT_E4M3, vectors, at, column);
-  UNROLL for (int v = 0; v < vectors; v++) column->scales[v] *= factor;
+  UNROLL
+  for (int v = 0; v < vectors; v++)
+    column->scales[v] *= factor;
 }
 
 INLINE void end_reading_segment(int vectors, reader *at, columns *column) {
-  UNROLL for (int v = 0; v < vectors; v++) {
+  UNROLL
+  for (int v = 0; v < vectors; v++) {
     column->sums[v] = whole_sums(column->sums[v]);
     if (at->pairs_sums)
       column->sums[v] |= column->zero_points[v] << 16;

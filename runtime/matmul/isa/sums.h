@@ -44,17 +44,22 @@ INLINE u32v correction(ending how, qopt_row_terms row, const columns *column, in
 
 /// Adds one step of `rows` rows against `vectors` vectors of weights.
 INLINE void add_step(int rows, int vectors, sums *sum, const u32v *w, const uint8_t *a) {
-  UNROLL for (int r = 0; r < rows; r++) {
+  UNROLL
+  for (int r = 0; r < rows; r++) {
     u32v element = splat(qopt_code_at(32, a + r * QOPT_CHUNK_ROW_BYTES, 0));
-    UNROLL for (int v = 0; v < vectors; v++) sum->of[r][v] = dot(sum->of[r][v], w[v], element);
+    UNROLL
+    for (int v = 0; v < vectors; v++)
+      sum->of[r][v] = dot(sum->of[r][v], w[v], element);
   }
 }
 
 INLINE void add_to_totals(int rows, int vectors, ending how, bool is_corrected, const sums *sum,
                           row_terms terms, const columns *column, float *totals) {
-  UNROLL for (int r = 0; r < rows; r++) {
+  UNROLL
+  for (int r = 0; r < rows; r++) {
     qopt_row_terms row = terms.first[r * terms.stride];
-    UNROLL for (int v = 0; v < vectors; v++) {
+    UNROLL
+    for (int v = 0; v < vectors; v++) {
       float *total = totals + r * QOPT_STRIP + v * LANES;
       u32v value = whole_sums(sum->of[r][v]);
       if (!is_corrected)

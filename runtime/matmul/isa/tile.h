@@ -16,19 +16,20 @@ INLINE bool is_staged_in_place(qopt_decoder decoder) {
 
 INLINE void stage_words(qopt_decoder decoder, bool scales_values, const tables *table, reader *at,
                         columns *column, int64_t count, float *to) {
-  NO_UNROLL do {
+  NO_UNROLL
+  do {
     u32v words[MAX_VECTORS];
     read_words(decoder, TILE_VECTORS, at, column, words);
-    UNROLL for (int step = 0; step < steps_of(decoder); step++) {
-      UNROLL for (int v = 0; v < TILE_VECTORS; v++, to += LANES) {
+    UNROLL
+    for (int step = 0; step < steps_of(decoder); step++) {
+      UNROLL
+      for (int v = 0; v < TILE_VECTORS; v++, to += LANES) {
         u32v w = decode(decoder, table, words[v], column->zero_points[v], step);
         if (!is_staged_in_place(decoder))
           store(to, scales_values ? scale_step(w, column->scales[v]) : w);
       }
     }
-  }
-  while (--count)
-    ;
+  } while (--count);
 }
 
 INLINE void stage_chunk(qopt_decoder decoder, const qopt_plan *plan, const qopt_strip *strip,
@@ -56,7 +57,8 @@ INLINE void stage_chunk(qopt_decoder decoder, const qopt_plan *plan, const qopt_
         stage_words(decoder, false, &table, &at, &column, count, to);
       to += count * steps_of(decoder) * TILE_COLUMNS;
       end_reading_segment(TILE_VECTORS, &at, &column);
-      UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+      UNROLL
+      for (int v = 0; v < TILE_VECTORS; v++) {
         store(terms->scales + first + v * LANES,
               (u32v)(scales_values ? splat_float(1) : column.scales[v]));
         if (QOPT_DOT == QOPT_DOT_I8)
@@ -76,7 +78,8 @@ typedef struct fetcher {
 
 INLINE columns load_columns(const qopt_column_terms *terms, int first) {
   columns column;
-  UNROLL for (int v = 0; v < TILE_VECTORS; v++) {
+  UNROLL
+  for (int v = 0; v < TILE_VECTORS; v++) {
     column.scales[v] = (f32v)load(terms->scales + first + v * LANES);
     column.sums[v] = load(terms->sums + first + v * LANES);
     column.zero_points[v] = load(terms->zero_points + first + v * LANES);
@@ -92,16 +95,20 @@ INLINE void multiply_tile(int rows, ending how, const qopt_stage *stage, const u
   const uint8_t *next_rows = a + rows * QOPT_CHUNK_ROW_BYTES;
   const qopt_row_terms *next_terms = terms.first + rows * terms.stride;
   const qopt_column_terms *column_terms = stage->terms;
-  UNROLL for (int r = 0; r < rows; r++) {
-    UNROLL for (int at = 0; at < TILE_COLUMNS; at += 16)
-        __builtin_prefetch(totals + r * QOPT_STRIP + at);
+  UNROLL
+  for (int r = 0; r < rows; r++) {
+    UNROLL
+    for (int at = 0; at < TILE_COLUMNS; at += 16)
+      __builtin_prefetch(totals + r * QOPT_STRIP + at);
   }
   for (int64_t left = stage->step_count; left > 0; left -= segment_steps) {
     sums sum = {0};
     columns column = load_columns(column_terms, first);
-    UNROLL for (int r = 0; r < rows * starts_corrected; r++) {
-      UNROLL for (int v = 0; v < TILE_VECTORS; v++) sum.of[r][v] =
-          correction(how, terms.first[r * terms.stride], &column, v);
+    UNROLL
+    for (int r = 0; r < rows * starts_corrected; r++) {
+      UNROLL
+      for (int v = 0; v < TILE_VECTORS; v++)
+        sum.of[r][v] = correction(how, terms.first[r * terms.stride], &column, v);
     }
     if (QOPT_DOT == QOPT_DOT_I8 || how == SCALE_ROWS_AND_COLUMNS) {
       __builtin_prefetch(next_terms);
@@ -109,18 +116,20 @@ INLINE void multiply_tile(int rows, ending how, const qopt_stage *stage, const u
       next_terms += rows;
     }
     int64_t count = qopt_min(segment_steps, left);
-    NO_UNROLL do {
+    NO_UNROLL
+    do {
       u32v w[MAX_VECTORS];
-      UNROLL for (int v = 0; v < TILE_VECTORS; v++, steps += LANES) w[v] = load(steps);
+      UNROLL
+      for (int v = 0; v < TILE_VECTORS; v++, steps += LANES)
+        w[v] = load(steps);
       add_step(rows, TILE_VECTORS, &sum, w, a);
       a += 4;
       __builtin_prefetch(next_rows);
       next_rows += rows * 4;
-      UNROLL for (int line = 0; line < FETCHED_LINES; line++, fetch->next += fetch->stride)
-          __builtin_prefetch(fetch->next, 0, 2);
-    }
-    while (--count)
-      ;
+      UNROLL
+      for (int line = 0; line < FETCHED_LINES; line++, fetch->next += fetch->stride)
+        __builtin_prefetch(fetch->next, 0, 2);
+    } while (--count);
     // Without this, the compiler loads the scales early and has no registers to keep them in.
     __asm__("" : "+r"(column_terms));
     column = load_columns(column_terms++, first);
