@@ -9,9 +9,6 @@
 #include <string.h>
 #include <strings.h>
 
-#pragma weak qopt_import_pt2
-#pragma weak qopt_import_aten_json
-
 /// A bound constant with what its DLTensor points to.
 typedef struct tensor_copy {
   int64_t shape[QOPT_MAX_RANK], strides[QOPT_MAX_RANK];
