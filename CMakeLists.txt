@@ -36,7 +36,7 @@ find_file(QOPT_DLPACK_HEADER dlpack/dlpack.h HINTS ${QOPT_ENV}/include REQUIRED)
 configure_file(${QOPT_DLPACK_HEADER} ${PROJECT_BINARY_DIR}/include/qopt/dlpack.h COPYONLY)
 
 add_subdirectory(runtime)
-add_subdirectory(bench/kernels)
+add_subdirectory(bench)
 if(QOPT_BUILD_COMPILER)
   include(cmake/Toolchain.cmake)
   add_subdirectory(dialect)

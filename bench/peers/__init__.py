@@ -1,0 +1,1 @@
+"""Peers and ceilings that are not PyTorch models."""

@@ -1,0 +1,1 @@
+"""Each module is a suite of its own name, with `rows(settings: Settings) -> Iterator[Row]`."""
