@@ -20,7 +20,7 @@ enum {
 
 /// One pass over some rows of a product.
 typedef struct product {
-  const qopt_matmul *matmul;
+  _Alignas(QOPT_ALIGNMENT) const qopt_matmul *matmul; ///< Workers share no line with the stack.
   qopt_isa isa;
   qopt_plan plan;
   qopt_layout layout;
@@ -42,6 +42,18 @@ typedef struct product {
 
 static qopt_rows rows_of_chunk(const product *job, int64_t chunk, int64_t first, int64_t count) {
   return qopt_slice_rows(&job->plan, &job->rows, chunk * job->rows.count + first, count);
+}
+
+/// A small layer takes a few microseconds, so the cache misses at its start must overlap.
+static void prefetch_start(const void *data, size_t bytes) {
+  for (size_t at = 0; at < bytes && at < 4096; at += QOPT_ALIGNMENT)
+    __builtin_prefetch((const uint8_t *)data + at);
+}
+
+static void prefetch_strip(const product *job, int64_t strip) {
+  size_t bytes = job->layout.words * QOPT_STRIP_WORD_BYTES;
+  if (job->packed)
+    prefetch_start(job->packed + strip * bytes, bytes);
 }
 
 // ---- Activations ----
@@ -214,6 +226,9 @@ static qopt_status run_tiles(const product *job, int64_t begin, int64_t end) {
 
 static void run_share(void *context, int64_t begin, int64_t end) {
   product *job = context;
+  prefetch_start(job, offsetof(product, message));
+  prefetch_start(job->rows.steps, job->rows.count * prepared_row_bytes(job));
+  prefetch_strip(job, begin % job->strips);
   qopt_status status = run_tiles(job, begin, end), none = QOPT_OK;
   if (status != QOPT_OK && atomic_compare_exchange_strong(&job->status, &none, status))
     snprintf(job->message, sizeof job->message, "%s", qopt_last_error());
@@ -238,6 +253,7 @@ static int64_t choose_tile_rows(int64_t rows, int64_t strips) {
 }
 
 static qopt_status run_pass(product *job) {
+  prefetch_strip(job, 0);
   if (!job->plan.dequantizes)
     QOPT_TRY(prepare_activations(job));
   job->tile_rows = choose_tile_rows(job->row_count, job->strips);

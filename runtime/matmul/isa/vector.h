@@ -18,14 +18,25 @@
 #include <arm_neon.h>
 #endif
 
-#define INLINE static inline __attribute__((always_inline))
-/// Arrays of vectors live in registers only if every loop over them is unrolled.
-#if defined(__clang__)
-#define UNROLL _Pragma("clang loop unroll(full)")
-#else
-#define UNROLL _Pragma("GCC unroll 16")
+#if defined(__has_feature)
+#if __has_feature(address_sanitizer) || __has_feature(thread_sanitizer) ||                         \
+    __has_feature(undefined_behavior_sanitizer)
+#define IS_SANITIZED
+#endif
 #endif
 
+// Arrays of vectors live in registers only if every loop over them is inlined and unrolled. With a
+// sanitizer, that would take minutes to compile.
+#if defined(IS_SANITIZED)
+#define INLINE static inline
+#define UNROLL
+#elif defined(__clang__)
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("clang loop unroll(full)")
+#else
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+#endif
 #define NO_UNROLL _Pragma("GCC unroll 1")
 
 typedef float f32v __attribute__((vector_size(LANES * 4)));
