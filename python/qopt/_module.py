@@ -1,0 +1,86 @@
+"""Whole models: compiling them, calling them, and saving them as libraries."""
+
+import ctypes
+import os
+import sys
+from typing import Any
+
+from qopt import _native, _tensors
+from qopt._errors import InvalidArgumentError, UnsupportedError
+from qopt._native import DLTensor, runtime
+from qopt._program import Code, Options, Program
+from qopt._report import Report
+
+
+class Module:
+    """A compiled model, made by `qopt.compile`. Calls may run concurrently."""
+
+    def __init__(self, code: Code, program: Program | None) -> None:
+        self._code, self._program = code, program
+        inputs = range(runtime().qopt_entry_num_inputs(code.entry))
+        outputs = range(runtime().qopt_entry_num_outputs(code.entry))
+        self._inputs = [runtime().qopt_entry_input(code.entry, i).contents for i in inputs]
+        self._outputs = [runtime().qopt_entry_output(code.entry, i).contents for i in outputs]
+
+    @property
+    def report(self) -> Report:
+        return self._code.report()
+
+    def __call__(self, *arrays: Any) -> Any:
+        """Gives tensors if any argument is a torch tensor, else NumPy arrays; several as a tuple."""
+        entry, count = self._code.entry, len(arrays)
+        borrowed = [_tensors.borrow(array) for array in arrays]
+        inputs = (DLTensor * count)(*(each.tensor for each in borrowed))
+        shapes = (ctypes.c_int64 * _native.MAX_RANK * len(self._outputs))()
+        runtime().qopt_entry_output_shapes(entry, inputs, count, shapes)
+        for spec, each in zip(self._inputs, borrowed, strict=True):
+            if spec.is_updated and not each.is_writable:
+                raise InvalidArgumentError(
+                    f"input '{spec.name.decode()}' is updated in place, but cannot be written"
+                )
+
+        as_torch = any(map(_tensors.is_torch, arrays))
+        results = [
+            _tensors.Result(
+                runtime().qopt_format_name(spec.format).decode(), shape[: spec.rank], as_torch
+            )
+            for spec, shape in zip(self._outputs, shapes, strict=True)
+        ]
+        outputs = (DLTensor * len(results))(*(result.tensor for result in results))
+        runtime().qopt_entry_call(entry, inputs, count, outputs, len(results))
+        for spec, array in zip(self._inputs, arrays, strict=True):
+            if spec.is_updated and _tensors.is_torch(array):
+                sys.modules["torch"].autograd.graph.increment_version(array)
+        values = tuple(result.value() for result in results)
+        return values[0] if len(values) == 1 else values
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a shared library that needs only libqopt_runtime, and a C header beside it."""
+        if self._program is None:
+            raise UnsupportedError("this module was loaded from a library; copy that file instead")
+        self._program.save(path)
+
+
+def compile(model: Any, *, entry: str | None = None, **options: Any) -> Module:
+    """Compiles a .pt2, .onnx or .mlir file or a torch.export.ExportedProgram, or loads a .so.
+
+    `entry` names the function to call, by default the first. The options are `cpu`, `disable`
+    (the names of rewrites to turn off) and `reference` (run on the reference evaluator).
+    """
+    parsed = Options.parse(options)
+    if isinstance(model, str | os.PathLike):
+        if os.fspath(model).endswith(".so"):
+            if parsed != Options(strict=parsed.strict):
+                raise InvalidArgumentError(f"{model} is already compiled, so options cannot apply")
+            return Module(Code.load(model, entry), None)
+        program, weights = Program(parsed), None
+        program.read_file(model)
+    elif "torch" in sys.modules and isinstance(model, sys.modules["torch"].export.ExportedProgram):
+        from qopt._torch import exported
+
+        program, weights = exported.read(model, parsed)
+    else:
+        raise InvalidArgumentError(
+            f"expected a path or a torch.export.ExportedProgram, got {type(model).__name__}"
+        )
+    return Module(program.finish(entry, weights), program)

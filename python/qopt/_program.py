@@ -1,0 +1,96 @@
+"""Owners of the C API's two handles: a program being compiled, and the code made from it."""
+
+import ctypes
+import dataclasses
+import itertools
+import os
+import weakref
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from qopt import _native, _tensors
+from qopt._errors import InvalidArgumentError
+from qopt._native import compiler, runtime
+from qopt._report import Report
+
+_INPUT_ATEN_JSON = 2
+_OUTPUT_SHARED, _OUTPUT_REPORT_JSON = 5, 6
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    cpu: str | None = None
+    disable: Iterable[str] = ()
+    reference: bool = False
+    strict: bool = False
+
+    @classmethod
+    def parse(cls, options: Mapping[str, Any]) -> "Options":
+        known = [field.name for field in dataclasses.fields(cls)]
+        for name in options.keys() - known:
+            raise InvalidArgumentError(f"unknown option '{name}'; qopt has {', '.join(known)}")
+        disable = options.get("disable", ())
+        return cls(
+            **{**options, "disable": (disable,) if isinstance(disable, str) else (*disable,)}
+        )
+
+
+class Code:
+    """One entry of a loaded qopt_module. It keeps `owner`, whose memory the module may read."""
+
+    def __init__(self, module: ctypes.c_void_p, entry: str | None, owner: object = None) -> None:
+        self._module, self._owner = module, owner
+        weakref.finalize(self, runtime().qopt_module_unload, module).atexit = False
+        self.entry = _native.created(runtime().qopt_module_entry, module, entry and entry.encode())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], entry: str | None) -> "Code":
+        return cls(_native.created(runtime().qopt_module_load, os.fsencode(path)), entry)
+
+    def report(self) -> Report:
+        return Report(runtime().qopt_module_report(self._module).decode())
+
+    def size_names(self) -> list[str]:
+        """The dynamic sizes, in the order that an unchecked call takes them."""
+        names = (runtime().qopt_entry_size_name(self.entry, i) for i in itertools.count())
+        return [name.decode() for name in itertools.takewhile(bool, names)]
+
+
+class Program:
+    """A qopt_program."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._handle = _native.created(compiler().qopt_program_create)
+        weakref.finalize(self, compiler().qopt_program_destroy, self._handle).atexit = False
+        if options.cpu is not None:
+            self._set("cpu", options.cpu)
+        for rewrite in options.disable:
+            self._set("disable", rewrite)
+
+    def _set(self, name: str, value: str) -> None:
+        compiler().qopt_program_set_option(self._handle, name.encode(), str(value).encode())
+
+    def read_file(self, path: str | os.PathLike[str]) -> None:
+        compiler().qopt_program_read_file(self._handle, os.fsencode(path))
+
+    def read_aten(self, name: str, text: str, constants: Mapping[str, Any]) -> None:
+        """The elements of `constants` are borrowed, by the program and by any code made from it."""
+        for key, tensor in constants.items():
+            compiler().qopt_program_bind_constant(
+                self._handle, key.encode(), _tensors.borrow(tensor).tensor
+            )
+        data = text.encode()
+        compiler().qopt_program_read(self._handle, _INPUT_ATEN_JSON, name.encode(), data, len(data))
+
+    def report(self) -> Report:
+        return Report(
+            _native.written(compiler().qopt_program_emit, self._handle, _OUTPUT_REPORT_JSON)
+        )
+
+    def finish(self, entry: str | None = None, owner: object = None) -> Code:
+        make = "qopt_program_reference" if self._options.reference else "qopt_program_jit"
+        return Code(_native.created(getattr(compiler(), make), self._handle), entry, owner)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        compiler().qopt_program_save(self._handle, _OUTPUT_SHARED, os.fsencode(path))

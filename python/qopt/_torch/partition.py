@@ -1,0 +1,212 @@
+"""Splits a functional ATen graph between qopt and PyTorch. The importer says what it can take."""
+
+import collections
+import dataclasses
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch.fx import Node
+
+from qopt._errors import UnsupportedError
+from qopt._program import Options, Program
+from qopt._torch import serialize, sizes
+from qopt._torch.serialize import is_item
+from qopt._torch.sizes import Pins, value_of
+
+
+def _is_tensor(node: Node) -> bool:
+    return isinstance(value_of(node), torch.Tensor)
+
+
+def _has_tensors(node: Node) -> bool:
+    value = value_of(node)
+    values = value if isinstance(value, list | tuple) else [value]
+    return any(isinstance(each, torch.Tensor) for each in values)
+
+
+def _first_input(node: Node) -> Node:
+    return node.all_input_nodes[0]
+
+
+def is_mutation(node: Node) -> bool:
+    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def _is_view(node: Node) -> bool:
+    if is_item(node):
+        return _is_view(_first_input(node))
+    return isinstance(node.target, torch._ops.OpOverload) and node.target.is_view
+
+
+def is_known_size(node: Node, known: Collection[sympy.Symbol]) -> bool:
+    """Whether it is a number that follows from the graph's inputs without running any node."""
+    is_number = isinstance(value_of(node), (*sizes.SYMBOLIC, int))
+    return is_number and sizes.symbols_in([node]) <= set(known)
+
+
+@dataclasses.dataclass
+class Piece:
+    """Nodes that become one compiled function."""
+
+    nodes: list[Node]
+    outputs: list[Node]
+
+    def __post_init__(self) -> None:
+        inside = set(self.nodes)
+        used = dict.fromkeys(each for node in self.nodes for each in node.all_input_nodes)
+        self.inputs = [node for node in used if node not in inside and _is_tensor(node)]
+        self.symbols = sorted(sizes.symbols_in([*used, *self.nodes]), key=str)
+        self.mutated = {_first_input(node) for node in self.nodes if is_mutation(node)}
+
+    def to_json(self, pins: Pins) -> str:
+        graph = serialize.Graph(pins)
+        graph.add_inputs(self.inputs)
+        graph.add_sizes(symbol for symbol in self.symbols if symbol not in pins)
+        graph.add_nodes(self.nodes)
+        for node in self.outputs:
+            graph.add_output(node, sizes.memory_order(value_of(node)))
+        return graph.dumps(keep_strides=True)
+
+
+# ---- What qopt can take ----
+
+
+def _refusals(piece: Piece, pins: Pins) -> dict[Node, str]:
+    program = Program(Options())
+    try:
+        program.read_aten("graph", piece.to_json(pins), {})
+    except UnsupportedError:
+        by_name = {node.name: node for node in piece.nodes}
+        # The results of an operator that has several are named "node.0" and so on.
+        found = [
+            (each["node"].split(".")[0], each) for each in program.report().to_dict()["fallbacks"]
+        ]
+        return {by_name[name]: each["reason"] for name, each in reversed(found) if name in by_name}
+    return {}
+
+
+def find_support(
+    nodes: Sequence[Node], hints: Pins
+) -> tuple[set[Node], dict[Node, str], set[sympy.Symbol]]:
+    """Gives qopt's nodes, the reasons for the others, and the sizes that qopt needs fixed.
+
+    `hints` has an example value for each size that the graph's inputs give.
+    """
+    candidates: dict[Node, None] = {}
+    reasons: dict[Node, str] = {}
+    for node in nodes:
+        if is_item(node):
+            if _first_input(node) in candidates and _is_tensor(node):
+                candidates[node] = None
+        elif not sizes.symbols_in([node, *node.all_input_nodes]) <= hints.keys():
+            if any(map(_has_tensors, [node, *node.all_input_nodes])):
+                reasons[node] = "a size or a number in it depends on a tensor's values"
+        elif _has_tensors(node):
+            candidates[node] = None
+        elif not is_known_size(node, hints) and any(map(_has_tensors, node.all_input_nodes)):
+            if node.target is torch.ops.aten._assert_tensor_metadata.default:
+                candidates[node] = None
+            else:
+                reasons[node] = "it gives no tensor"
+    if not candidates:
+        return set(), reasons, set()
+
+    piece = Piece(list(candidates), [node for node in candidates if is_item(node)])
+    refused = _refusals(piece, {})
+    pins: dict[sympy.Symbol, int] = {}
+    if refused and piece.symbols:
+        # Fix every size that the refused nodes touch, then free each that makes no difference.
+        suspects = sizes.symbols_in(
+            each for node in refused for each in (node, *node.all_input_nodes)
+        )
+        fixed = {symbol: hints[symbol] for symbol in sorted(suspects, key=str)}
+        if len(fewest := _refusals(piece, fixed)) < len(refused):
+            pins, refused = fixed, fewest
+        for symbol in sorted(pins, key=lambda symbol: hints[symbol]):
+            fewer = {other: value for other, value in pins.items() if other != symbol}
+            if fewer and _refusals(piece, fewer).keys() <= refused.keys():
+                pins = fewer
+
+    ours = {n for n in candidates if (_first_input(n) if is_item(n) else n) not in refused}
+    return ours, reasons | refused, set(pins)
+
+
+# ---- When it runs ----
+
+
+def _stages(nodes: Sequence[Node], ours: Collection[Node]) -> dict[Node, int]:
+    """qopt has the even stages and PyTorch the odd ones, whose nodes keep their order."""
+    stages: dict[Node, int] = {}
+    latest = [0, 1]
+    for node in nodes:
+        parity = int(node not in ours)
+        stage = max((stages.get(each, 0) for each in node.all_input_nodes), default=0)
+        stage = max(
+            stage, latest[1] if parity else 0, max(latest) if parity and is_mutation(node) else 0
+        )
+        stages[node] = stage + (stage + parity) % 2
+        latest[parity] = max(latest[parity], stages[node])
+
+    # qopt's nodes wait for their first user, so that a dequantize stays with its matmul.
+    for node in reversed(nodes):
+        if node in ours:
+            stage = min([latest[0], *(stages.get(user, latest[0]) for user in node.users)])
+            stages[node] = stage - stage % 2
+    for node in nodes:
+        if is_item(node):
+            stages[node] = stages[_first_input(node)]
+    return stages
+
+
+def _needed(nodes: Sequence[Node], roots: Iterable[Node]) -> list[Node]:
+    needed = set(roots)
+    for node in reversed(nodes):
+        if node in needed:
+            needed.update(node.all_input_nodes)
+    return [node for node in nodes if node in needed]
+
+
+def _carve(nodes: Sequence[Node], readers: Collection[Node]) -> list[Piece | Node]:
+    """The piece for one stage, then the views of its results that PyTorch makes.
+
+    Compiled code fills fresh dense tensors. A view that must share memory with an input or with
+    another result, or whose elements have gaps, is left to PyTorch, where it copies nothing.
+    """
+    inside = set(nodes)
+    by_base = collections.defaultdict(list)
+    for node in nodes:
+        if any(user not in inside and user in readers for user in node.users):
+            base = node
+            while base in inside and _is_view(base):
+                base = _first_input(base)
+            by_base[base].append(node)
+
+    outputs, views = [], []
+    for base, escaping in by_base.items():
+        is_alone = len(escaping) == 1 and sizes.memory_order(value_of(escaping[0])) is not None
+        if base in inside and is_alone:
+            outputs += escaping
+            continue
+        outputs += [base] if base in inside else []
+        views += [node for node in escaping if node is not base]
+
+    replayed = _needed([n for n in nodes if _is_view(n) and n not in outputs], views)
+    computed = _needed(nodes, [*outputs, *filter(is_mutation, nodes)])
+    return [Piece(computed, outputs), *replayed] if computed else [*replayed]
+
+
+def schedule(
+    nodes: Sequence[Node], output: Node, ours: Collection[Node], known: Collection[sympy.Symbol]
+) -> list[Piece | Node]:
+    """What to run, in order. Known sizes are left out: they are computed where they are used."""
+    nodes = [node for node in nodes if not is_known_size(node, known)]
+    by_stage: dict[int, list[Node]] = collections.defaultdict(list)
+    for node, stage in _stages(nodes, ours).items():
+        by_stage[stage].append(node)
+    readers = {*nodes, output}
+    steps: list[Any] = []
+    for stage, members in sorted(by_stage.items()):
+        steps += members if stage % 2 else _carve(members, readers)
+    return steps

@@ -1,0 +1,143 @@
+"""The torch.compile backend: `torch.compile(model, backend="qopt")`."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch._functorch._aot_autograd.schemas import OutputType
+from torch._functorch.aot_autograd import aot_module_simplified
+from torch._guards import TracingContext
+from torch.fx import GraphModule
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
+
+from qopt._program import Options, Program
+from qopt._report import Report, merge
+from qopt._torch.host import Host
+
+__all__ = ["backend"]
+
+_log = logging.getLogger("qopt")
+_Function = Callable[..., Any]
+
+
+def _when_called(make_host: Callable[[], Host], reports: list[Report] | None) -> _Function:
+    """Compiles at the first call, when the weights are real and errors can reach the caller."""
+
+    def first(*arguments: Any) -> Any:
+        nonlocal current
+        host = make_host()
+
+        def reporting(*arguments: Any) -> Any:
+            results = host.run(*arguments)
+            if reports is not None:
+                reports.append(host.report())
+            return results
+
+        if host.fallbacks and reports is None:
+            names = ", ".join(dict.fromkeys(each["op"] for each in host.fallbacks))
+            _log.warning("qopt leaves %s to PyTorch; qopt.explain says why", names)
+        current = host.run if reports is None else reporting
+        return current(*arguments)
+
+    current: _Function = first
+    return lambda *arguments: current(*arguments)
+
+
+def _boxed(function: _Function) -> _Function:
+    def call(arguments: list[Any]) -> Any:
+        return function(*arguments)
+
+    call._boxed_call = True  # type: ignore[attr-defined]
+    return call
+
+
+def _has_same_interface(source: GraphModule, traced: GraphModule, metadata: Any) -> bool:
+    """Whether AOTAutograd's wrappers would only pass tensors through, which takes microseconds."""
+
+    def interface(module: GraphModule) -> tuple[list[Any], list[Any]]:
+        return module.graph.find_nodes(op="placeholder"), module.graph.output_node().all_input_nodes
+
+    inputs, outputs = interface(source)
+    examples = [node.meta.get("example_value") for node in (*inputs, *outputs)]
+    return (
+        len(inputs) == len(interface(traced)[0])
+        and not any(map(is_traceable_wrapper_subclass, examples))
+        and not any(each.mutates_data or each.mutates_metadata for each in metadata.input_info)
+        and all(
+            each.output_type in (OutputType.non_alias, OutputType.unsafe_view_alias)
+            for each in metadata.output_info
+        )
+        and not metadata.tokens
+        and metadata.grad_enabled_mutation is None
+    )
+
+
+def _compile(
+    source: GraphModule,
+    example_inputs: Sequence[Any],
+    options: Mapping[str, Any],
+    reports: list[Report] | None = None,
+) -> _Function:
+    direct: list[_Function] = []
+
+    def lower(traced: GraphModule, static: Collection[int], is_guarded: bool) -> _Function:
+        def make_host() -> Host:
+            parsed = Options.parse(options)
+            if parsed.cpu or parsed.disable:
+                Program(parsed)  # Checks them, even if nothing turns out to need compiling.
+            return Host(traced, parsed, static, is_guarded)
+
+        return _when_called(make_host, reports)
+
+    def inference(traced: GraphModule, _: Sequence[Any]) -> Any:
+        metadata: Any = TracingContext.get().fw_metadata
+        function = lower(traced, metadata.static_input_indices, is_guarded=True)
+        if _has_same_interface(source, traced, metadata):
+            direct.append(function)
+        return _boxed(function)
+
+    def forward(traced: GraphModule, _: Sequence[Any]) -> Any:
+        return _boxed(lower(traced, (), is_guarded=True))
+
+    def backward(traced: GraphModule, _: Sequence[Any]) -> Any:
+        return _boxed(torch.compiler.disable(lower(traced, (), is_guarded=False)))
+
+    wrapped = aot_module_simplified(
+        source,
+        example_inputs,
+        fw_compiler=forward,
+        bw_compiler=backward,
+        inference_compiler=inference,
+        keep_inference_input_mutations=True,
+    )
+    return direct[0] if direct else wrapped
+
+
+def backend(
+    graph: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> _Function:
+    """The options are `strict`, `cpu`, `disable` and `reference`. Inductor's modes are ignored."""
+    return _compile(graph, example_inputs, options or {})
+
+
+def explain(
+    model: _Function, inputs: Sequence[Any], dynamic: bool, options: Mapping[str, Any]
+) -> Report:
+    """See qopt.explain."""
+    reports: list[Report] = []
+    Options.parse(options)
+    compiled = torch.compile(
+        model,
+        backend=lambda graph, examples: _compile(graph, examples, options, reports),
+        dynamic=dynamic,
+        isolate_recompiles=True,
+    )
+    needs_gradients = any(getattr(each, "requires_grad", False) for each in inputs)
+    with torch.set_grad_enabled(needs_gradients and torch.is_grad_enabled()):
+        compiled(*inputs)
+    return merge(reports)
