@@ -32,7 +32,8 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 # The public headers use DLPack, so they carry a copy of its header.
-find_file(QOPT_DLPACK_HEADER dlpack/dlpack.h HINTS ${QOPT_ENV}/include REQUIRED)
+find_file(QOPT_DLPACK_HEADER dlpack/dlpack.h HINTS ${QOPT_ENV}/include
+          PATH_SUFFIXES tvm_ffi/include REQUIRED)
 configure_file(${QOPT_DLPACK_HEADER} ${PROJECT_BINARY_DIR}/include/qopt/dlpack.h COPYONLY)
 
 add_subdirectory(runtime)
@@ -49,3 +50,4 @@ if(QOPT_BUILD_TESTS)
   enable_testing()
   add_subdirectory(test/runtime)
 endif()
+include(cmake/Install.cmake)

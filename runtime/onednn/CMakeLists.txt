@@ -7,6 +7,8 @@ if(NOT QOPT_DNNL_LIBRARY OR NOT QOPT_DNNL_INCLUDE)
   return()
 endif()
 
+include(${PROJECT_SOURCE_DIR}/cmake/PrivateOneDnn.cmake)
+
 add_library(qopt_onednn MODULE bridge.c tile.c)
 # The prefix holds other projects' headers too, which must not hide the system's.
 target_compile_options(qopt_onednn PRIVATE -idirafter ${QOPT_DNNL_INCLUDE})
