@@ -66,6 +66,22 @@ static MlirValue softplus(aten_node *n) {
   return qopt_select(n->b, is_linear, x, aten_binary_with(n, ATEN_DIV, soft, beta));
 }
 
+static MlirValue elu(aten_node *n) {
+  double scale = aten_real(n, "scale", 1);
+  MlirValue x = wide_self(n);
+  MlirValue curve = qopt_unary(n->b, QOPT_OP_EXPM1,
+                               aten_binary_with(n, ATEN_MUL, x, aten_real(n, "input_scale", 1)));
+  curve = aten_binary_with(n, ATEN_MUL, curve, aten_real(n, "alpha", 1) * scale);
+  MlirValue line = aten_binary_with(n, ATEN_MUL, x, scale);
+  return qopt_select(n->b, aten_compare(n, ATEN_LT, aten_of(x), aten_of_int(0)), curve, line);
+}
+
+static MlirValue mish(aten_node *n) {
+  MlirValue x = wide_self(n);
+  MlirValue soft = qopt_unary(n->b, QOPT_OP_LOG1P, qopt_unary(n->b, QOPT_OP_EXP, x));
+  return times(n, x, qopt_unary(n->b, QOPT_OP_TANH, soft));
+}
+
 static MlirValue threshold_backward(aten_node *n) {
   MlirValue is_off = aten_compare(n, ATEN_LE, aten_of(aten_value(n, "self")),
                                   aten_of_real(aten_real(n, "threshold", 0)));
@@ -156,6 +172,8 @@ const aten_operator aten_activations[] = {
     {"aten.sigmoid", "default", sigmoid},
     {"aten.silu", "default", sigmoid, true},
     {"aten.gelu", "default", gelu},
+    {"aten.elu", "default", elu},
+    {"aten.mish", "default", mish},
     {"aten.softplus", "default", softplus},
     {"aten.threshold_backward", "default", threshold_backward},
     {"aten.dropout", "default", dropout, 0, ATEN_SAME},

@@ -1,5 +1,8 @@
 // Operators that create, copy or convert tensors, and assertions about them.
+#include "dialect/constant.h"
 #include "import/aten/operators.h"
+
+#include <stdlib.h>
 
 /// The variant is the value.
 static MlirValue constant(aten_node *n) {
@@ -23,6 +26,27 @@ static MlirValue arange(aten_node *n) {
   qopt_format format = is_whole || !qopt_format_is_float(n->format) ? QOPT_I64 : QOPT_F64;
   MlirValue x = aten_binary_in(n, ATEN_MUL, aten_of(qopt_iota(n->b, n->shape, 0)), step, format);
   return start.real == 0 ? x : aten_binary_in(n, ATEN_ADD, aten_of(x), start, format);
+}
+
+/// The rows, then the columns, of a triangle's elements. The variant says that it is the upper one.
+static MlirValue triangle_indices(aten_node *n) {
+  enum { MAX_SIDE = 4096 };
+  int64_t rows = aten_int(n, "row", 0), columns = aten_int(n, "col", 0);
+  int64_t offset = aten_int(n, "offset", 0), count = qopt_last_dim(n->shape), found = 0;
+  if (rows > MAX_SIDE || columns > MAX_SIDE || count > MAX_SIDE * MAX_SIDE)
+    aten_refuse(n, "only triangles with sides up to %d are supported", MAX_SIDE);
+  int32_t *indices = qopt_context_own(n->b->context, calloc(2 * count + 1, sizeof *indices), free);
+  if (!indices)
+    aten_refuse(n, "out of memory");
+  for (int32_t row = 0; row < rows; row++) {
+    for (int32_t column = 0; column < columns && found < count; column++) {
+      if (n->variant ? column - row >= offset : column - row <= offset) {
+        indices[found] = row;
+        indices[count + found++] = column;
+      }
+    }
+  }
+  return qopt_constant(n->b, QOPT_I32, (qopt_shape){2, {2, count}}, indices, "triangle");
 }
 
 static MlirValue assert_metadata(aten_node *n) {
@@ -75,6 +99,8 @@ const aten_operator aten_creation[] = {
     {"aten.empty_permuted", "default", constant, 0},
     {"aten.new_empty", "default", constant, 0},
     {"aten.arange", "default start start_step", arange},
+    {"aten.tril_indices", "default", triangle_indices},
+    {"aten.triu_indices", "default", triangle_indices, true},
     {"aten._assert_tensor_metadata", "default", assert_metadata},
     {"aten._assert_scalar", "default", assert_sizes},
     {NULL},

@@ -336,8 +336,9 @@ static graph_input *mutated_input(const importer *im, const json_t *spec) {
 static MlirValue read_output(importer *im, aten_tensor *tensor) {
   const char *problem;
   MlirValue value = aten_tensor_read(&im->body, tensor, &problem);
-  if (!qopt_present(value))
-    qopt_note_fallback(im->context, "output", tensor->name, problem);
+  if (qopt_present(value))
+    return qopt_cast(&im->body, value, tensor->meta.format);
+  qopt_note_fallback(im->context, "output", tensor->name, problem);
   return value;
 }
 

@@ -109,12 +109,17 @@ static MlirValue choose_per_tensor(aten_node *n) {
   return scale;
 }
 
+/// Tracing records f64 and i64 for these results, but eager gives floats like the input's, and the
+/// operators that read them compute accordingly.
 static MlirValue choose_per_token(aten_node *n) {
   MlirValue x = float_self(n), amax = amax_of(n, x, each_row(x));
   if (qopt_format_of(amax) == QOPT_F16)
     amax = aten_widen(n, amax);
-  aten_set_result(n, 1, qopt_splat_like(n->b, amax, 0));
-  return aten_binary_with(n, ATEN_DIV, aten_clamp(n, amax, 1e-5, INFINITY), 127);
+  amax = aten_reshape(n, amax, aten_result_shape(n, 1));
+  MlirValue scale = aten_binary_with(n, ATEN_DIV, aten_clamp(n, amax, 1e-5, INFINITY), 127);
+  n->results[0]->value = aten_reshape(n, scale, n->shape);
+  n->results[1]->value = qopt_splat_like(n->b, amax, 0);
+  return QOPT_NO_VALUE;
 }
 
 static MlirValue choose_per_token_asymmetric(aten_node *n) {

@@ -27,7 +27,7 @@ class Module:
         return self._code.report()
 
     def __call__(self, *arrays: Any) -> Any:
-        """Gives tensors if any argument is a torch tensor, else NumPy arrays; several as a tuple."""
+        """Gives torch tensors if any argument is one, else NumPy arrays; several as a tuple."""
         entry, count = self._code.entry, len(arrays)
         borrowed = [_tensors.borrow(array) for array in arrays]
         inputs = (DLTensor * count)(*(each.tensor for each in borrowed))

@@ -23,6 +23,7 @@ _Function = Callable[..., Any]
 
 def _when_called(make_host: Callable[[], Host], reports: list[Report] | None) -> _Function:
     """Compiles at the first call, when the weights are real and errors can reach the caller."""
+    current: _Function
 
     def first(*arguments: Any) -> Any:
         nonlocal current
@@ -40,7 +41,7 @@ def _when_called(make_host: Callable[[], Host], reports: list[Report] | None) ->
         current = host.run if reports is None else reporting
         return current(*arguments)
 
-    current: _Function = first
+    current = first
     return lambda *arguments: current(*arguments)
 
 
@@ -75,7 +76,7 @@ def _has_same_interface(source: GraphModule, traced: GraphModule, metadata: Any)
 
 def _compile(
     source: GraphModule,
-    example_inputs: Sequence[Any],
+    examples: Sequence[Any],
     options: Mapping[str, Any],
     reports: list[Report] | None = None,
 ) -> _Function:
@@ -90,22 +91,22 @@ def _compile(
 
         return _when_called(make_host, reports)
 
-    def inference(traced: GraphModule, _: Sequence[Any]) -> Any:
+    def inference(gm: GraphModule, example_inputs: Sequence[Any]) -> Any:
         metadata: Any = TracingContext.get().fw_metadata
-        function = lower(traced, metadata.static_input_indices, is_guarded=True)
-        if _has_same_interface(source, traced, metadata):
+        function = lower(gm, metadata.static_input_indices, is_guarded=True)
+        if _has_same_interface(source, gm, metadata):
             direct.append(function)
         return _boxed(function)
 
-    def forward(traced: GraphModule, _: Sequence[Any]) -> Any:
-        return _boxed(lower(traced, (), is_guarded=True))
+    def forward(gm: GraphModule, example_inputs: Sequence[Any]) -> Any:
+        return _boxed(lower(gm, (), is_guarded=True))
 
-    def backward(traced: GraphModule, _: Sequence[Any]) -> Any:
-        return _boxed(torch.compiler.disable(lower(traced, (), is_guarded=False)))
+    def backward(gm: GraphModule, example_inputs: Sequence[Any]) -> Any:
+        return _boxed(torch.compiler.disable(lower(gm, (), is_guarded=False)))
 
     wrapped = aot_module_simplified(
         source,
-        example_inputs,
+        examples,
         fw_compiler=forward,
         bw_compiler=backward,
         inference_compiler=inference,
@@ -131,7 +132,7 @@ def explain(
     """See qopt.explain."""
     reports: list[Report] = []
     Options.parse(options)
-    compiled = torch.compile(
+    compiled = torch.compile(  # type: ignore[call-overload]
         model,
         backend=lambda graph, examples: _compile(graph, examples, options, reports),
         dynamic=dynamic,

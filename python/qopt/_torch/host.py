@@ -65,6 +65,7 @@ class _Builder:
             symbols = sorted(size.free_symbols, key=str)
             source = f"lambda {', '.join(map(str, symbols))}: {sizes.python_source(size)}"
             function = eval(source, {"__name__": __name__, "math": math, "torch": torch})
+            function.__name__ = "compute_size"  # FX cannot call what has no name.
             self.values[node] = self.graph.call_function(function, (*map(self.symbol, symbols),))
         return self.values[node]
 

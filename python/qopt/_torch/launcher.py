@@ -143,7 +143,7 @@ def write(
         "    check(status)",
         f"return ({''.join(f'{name}, ' for name in results.values())})",
     ]
-    scope = writer.names | {
+    scope: dict[str, Any] = writer.names | {
         "advise": _native.runtime().qopt_advise_huge_pages,
         "call": _native.runtime().qopt_entry_call_unchecked,
         "check": _native.check,
