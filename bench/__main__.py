@@ -68,6 +68,7 @@ def select_rows(suite: str, settings: Settings, arguments: argparse.Namespace) -
 def run(isa: str, arguments: argparse.Namespace) -> bool:
     """Returns whether every row ran and was right. A missed target is not a failure."""
     os.environ["OMP_NUM_THREADS"] = str(THREADS)
+    os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Its pool would start up during a timing.
     if isa != "native":
         onednn, aten = CAPS[isa]
         os.environ.update(QOPT_MAX_ISA=isa, ONEDNN_MAX_CPU_ISA=onednn, ATEN_CPU_CAPABILITY=aten)

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from bench.spec import AbsentError, Contender, Prepared, Role, Row
 from bench.worker import Worker
 
-SLOW_SECONDS = 0.15  # A contender whose sample takes longer joins only every third round.
+SLOW_SECONDS = 0.15  # A contender that always takes longer sits out most rounds.
 
 
 @dataclass
@@ -80,16 +80,16 @@ class Bench(contextlib.ExitStack):
             sys.modules["torch"].compiler.reset()  # No call may walk an earlier row's guards.
         ready = self.prepare_all(result)
         samples: dict[str, list[float]] = {name: [] for name in ready}
-        slow = set()
+        quick = set()
         gc.collect()
         gc.disable()
         for index in range(self.rounds):
             for name, prepared in ready.items():
-                if name not in slow or index % 3 == 0:
+                if name in quick or index < 2 or index % 3 == 0:
                     start = time.perf_counter()
                     samples[name].append(prepared.sample())
-                    if time.perf_counter() - start > SLOW_SECONDS:
-                        slow.add(name)
+                    if time.perf_counter() - start < SLOW_SECONDS:
+                        quick.add(name)
         gc.enable()
         result.seconds = {name: statistics.median(times) for name, times in samples.items()}
         result.notes = {name: prepared.note for name, prepared in ready.items() if prepared.note}

@@ -35,6 +35,7 @@ def measure(backend: str, k: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as empty:
         # Inductor keeps its precompiled headers under TMPDIR, whatever its cache folder is.
         environment = {**os.environ, "TMPDIR": empty, "TORCHINDUCTOR_CACHE_DIR": f"{empty}/cache"}
+        environment.pop("TORCHINDUCTOR_COMPILE_THREADS", None)
         command = [sys.executable, "-m", __name__, backend, str(k)]
         times = subprocess.check_output(command, env=environment).split()
     return dict(zip(CASES, map(float, times), strict=True))
