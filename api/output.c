@@ -1,7 +1,8 @@
 // Giving back IR, reports and code.
 #include "api/files.h"
-#include "api/program.h"
+#include "api/library.h"
 
+#include <llvm-c/Core.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -40,37 +41,58 @@ static qopt_status emit_report(const qopt_program *program, qopt_output_kind kin
   return status;
 }
 
-qopt_status qopt_program_emit(qopt_program *program, qopt_output_kind kind, qopt_write_fn write,
-                              void *user) {
-  sink out = {write, user};
+static qopt_status emit_code(qopt_program *program, qopt_code_kind kind, const char *prefix,
+                             sink *out) {
+  LLVMMemoryBufferRef code;
+  QOPT_TRY(qopt_program_generate(program, prefix, kind, &code));
+  out->write(out->user, LLVMGetBufferStart(code), LLVMGetBufferSize(code));
+  LLVMDisposeMemoryBuffer(code);
+  return QOPT_OK;
+}
+
+static qopt_status emit(qopt_program *program, qopt_output_kind kind, const char *prefix,
+                        sink *out) {
   if (kind == QOPT_OUTPUT_REPORT_JSON || kind == QOPT_OUTPUT_REPORT_TEXT)
-    return emit_report(program, kind, &out);
+    return emit_report(program, kind, out);
   QOPT_TRY(qopt_program_expect_graph(program));
   switch (kind) {
   case QOPT_OUTPUT_MLIR:
-    emit_mlir(program, &out);
+    emit_mlir(program, out);
     return QOPT_OK;
   case QOPT_OUTPUT_BYTECODE:
-    mlirOperationWriteBytecode(mlirModuleGetOperation(program->module), forward, &out);
+    mlirOperationWriteBytecode(mlirModuleGetOperation(program->module), forward, out);
     return QOPT_OK;
+  case QOPT_OUTPUT_LLVM:
+    return emit_code(program, QOPT_CODE_LLVM, prefix, out);
+  case QOPT_OUTPUT_ASSEMBLY:
+    return emit_code(program, QOPT_CODE_ASSEMBLY, prefix, out);
+  case QOPT_OUTPUT_OBJECT:
+    return emit_code(program, QOPT_CODE_OBJECT, prefix, out);
   default:
     return qopt_fail(QOPT_INVALID_ARGUMENT, "that kind of output can only be saved to a file");
   }
 }
 
+qopt_status qopt_program_emit(qopt_program *program, qopt_output_kind kind, qopt_write_fn write,
+                              void *user) {
+  return emit(program, kind, "model", &(sink){write, user});
+}
+
 qopt_status qopt_program_save(qopt_program *program, qopt_output_kind kind, const char *path) {
+  if (kind == QOPT_OUTPUT_SHARED)
+    return qopt_save_library(program, path);
   qopt_pending_file file;
   QOPT_TRY(qopt_file_begin(&file, path));
-  return qopt_file_commit(&file, qopt_program_emit(program, kind, qopt_file_write, &file));
+  return qopt_file_commit(
+      &file, emit(program, kind, qopt_library_prefix(path).text, &(sink){qopt_file_write, &file}));
 }
 
 qopt_status qopt_program_jit(qopt_program *program, const qopt_module **module) {
-  (void)module;
-  return qopt_program_finish(program);
-}
-
-qopt_status qopt_program_check(qopt_program *program, const char *entry, const DLTensor *inputs,
-                               int num_inputs, qopt_write_fn write, void *user) {
-  (void)entry, (void)inputs, (void)num_inputs, (void)write, (void)user;
-  return qopt_program_finish(program);
+  LLVMMemoryBufferRef object;
+  QOPT_TRY(qopt_program_generate(program, NULL, QOPT_CODE_OBJECT, &object));
+  char *report = qopt_program_report(program);
+  qopt_status status =
+      qopt_load_object(program->context, &program->lowered, object, report ? report : "{}", module);
+  free(report);
+  return status;
 }

@@ -12,13 +12,23 @@ typedef struct pass_info {
   _Alignas(8) const char *name; ///< Its address is the pass's TypeID.
   const char *summary;
   qopt_pass_fn run;     ///< Either this,
-  const char *pipeline; ///< or the passes that it stands for.
+  const char *pipeline; ///< or the passes that it stands for,
+  bool lowers;          ///< or it is the one that leaves more than IR.
 } pass_info;
 
+#define TO_LLVM "convert-scf-to-cf,convert-math-to-llvm,convert-arith-to-llvm,convert-cf-to-llvm"
+
 static const pass_info passes[] = {
-    {"qopt-optimize", "Run all the graph passes, up to fused kernels", .pipeline = "qopt-cse"},
+    {"qopt-optimize", "Run the graph passes", .pipeline = "qopt-cse"},
+    {"qopt-lower", "Run the graph passes, fuse, and go on to the LLVM dialect",
+     .pipeline = "qopt-optimize,qopt-expand-quantizers,qopt-fuse,qopt-generate-kernels," TO_LLVM},
     {"qopt-cse", "Merge equal ops, and remove dead ones", qopt_pass_cse},
     {"qopt-dce", "Remove ops whose results are not used", qopt_pass_dce},
+    {"qopt-expand-quantizers", "Spell out quantizer ops as their cheapest exact formulas",
+     qopt_pass_expand_quantizers},
+    {"qopt-fuse", "Group ops into kernels and epilogues", qopt_pass_fuse},
+    {"qopt-generate-kernels", "Turn kernels into vector loops, plan buffers and pack weights",
+     .lowers = true},
 };
 
 const char qopt_import_pipeline[] = "";
@@ -41,8 +51,10 @@ typedef struct pass_instance {
 static void run_instance(MlirOperation module, MlirExternalPass pass, void *user) {
   pass_instance *instance = user;
   qopt_program *program = instance->program;
-  bool ok = !instance->info->run || instance->info->run(program->context, module);
-  if (!ok || !qopt_verify(module))
+  const pass_info *info = instance->info;
+  bool ok = info->lowers ? qopt_lower(program->context, module, &program->lowered)
+                         : !info->run || info->run(program->context, module);
+  if (!ok || (!program->lowered.is_lowered && !qopt_verify(module)))
     mlirExternalPassSignalFailure(pass);
 }
 
@@ -132,8 +144,7 @@ static qopt_status add_element(qopt_program *program, MlirOpPassManager manager,
   // qopt's passes rely on verified input, whatever came before them.
   static const pass_info verify = {"qopt-verify", "Check shapes, axes and blocks"};
   QOPT_TRY(add_upstream(manager, element, on_functions));
-  if (!program->lowered.is_lowered)
-    add_instance(program, manager, &verify);
+  add_instance(program, manager, &verify);
   return QOPT_OK;
 }
 
@@ -178,5 +189,5 @@ qopt_status qopt_program_run_passes(qopt_program *program, const char *pipeline)
 }
 
 qopt_status qopt_program_finish(qopt_program *program) {
-  return program->lowered.is_lowered ? QOPT_OK : qopt_program_run_passes(program, "qopt-lower");
+  return qopt_program_run_passes(program, program->lowered.is_lowered ? TO_LLVM : "qopt-lower");
 }

@@ -1,5 +1,6 @@
 qopt_component(dialect
-  builder.c constant.c containers.c context.c dim.c function.c interface.c ir.c ops.c quantized.c shape.c
+  access.c builder.c constant.c containers.c context.c dim.c function.c interface.c ir.c
+  kernel.c library.c ops.c quantized.c shape.c
   verify.c verify_math.c verify_quantized.c
   reference/elementwise.c reference/evaluate.c reference/quantizers.c reference/sums.c
   reference/views.c)

@@ -51,6 +51,25 @@ MlirValue qopt_constant(qopt_builder *b, qopt_format format, qopt_shape shape, c
   return qopt_build(b, "arith.constant", QOPT_RESULT(type), .attrs = {{"value", attr}});
 }
 
+MlirValue qopt_constant_adopt(qopt_builder *b, qopt_format format, qopt_shape shape, void *data,
+                              const char *name) {
+  MlirValue value = qopt_constant(b, format, shape, data, name);
+  const void *attr = qopt_attr(qopt_producer(value), "value").ptr;
+  if (hmget(b->context->blobs, attr) == data)
+    hmput(b->context->adopted, attr, data);
+  else
+    free(data);
+  return value;
+}
+
+void qopt_constant_discard(qopt_context *context, MlirOperation constant) {
+  const void *attr = qopt_attr(constant, "value").ptr;
+  if (context->references > 1 || hmgeti(context->adopted, attr) < 0)
+    return;
+  free(hmget(context->adopted, attr));
+  (void)hmdel(context->adopted, attr);
+}
+
 static void read_dense(MlirAttribute attr, qopt_format format, int64_t count, void *data) {
   const void *raw = mlirDenseElementsAttrGetRawData(attr);
   bool is_splat = mlirDenseElementsAttrIsSplat(attr);

@@ -9,6 +9,13 @@
 MlirValue qopt_constant(qopt_builder *b, qopt_format format, qopt_shape shape, const void *data,
                         const char *name);
 
+/// The same for elements from malloc, which the constant takes over.
+MlirValue qopt_constant_adopt(qopt_builder *b, qopt_format format, qopt_shape shape, void *data,
+                              const char *name);
+/// Frees an adopted constant's elements early. No op with the same value may be read afterwards.
+/// It does nothing while the context is shared, since other IR might hold such an op.
+void qopt_constant_discard(qopt_context *context, MlirOperation constant);
+
 /// The dense elements of an arith.constant, which stay valid as long as the context.
 /// NULL, after an error at the op, if its data is missing or has the wrong size.
 const void *qopt_constant_data(qopt_context *context, MlirOperation constant);

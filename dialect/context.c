@@ -16,7 +16,8 @@ static bool load_dialects(MlirContext mlir) {
   mlirRegisterAllDialects(registry);
   mlirContextAppendDialectRegistry(mlir, registry);
   mlirDialectRegistryDestroy(registry);
-  static const char *const used[] = {"arith", "func", "math", "tensor"};
+  static const char *const used[] = {"arith", "func",       "llvm", "math",
+                                     "pdl",   "pdl_interp", "scf",  "tensor"};
   for (int i = 0; i < QOPT_COUNT(used); i++)
     mlirContextGetOrLoadDialect(mlir, qopt_str(used[i]));
   if (mlirContextIsRegisteredOperation(mlir, qopt_str("qopt.splat")))
@@ -60,6 +61,9 @@ void qopt_context_release(qopt_context *context) {
     context->owned[i].release(context->owned[i].object);
   if (context->owns_mlir)
     mlirContextDestroy(context->mlir);
+  for (ptrdiff_t i = 0; i < hmlen(context->adopted); i++)
+    free(context->adopted[i].value);
+  hmfree(context->adopted);
   arrfree(context->owned);
   hmfree(context->blobs);
   json_decref(context->rewrites);

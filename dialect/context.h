@@ -25,6 +25,11 @@ typedef struct qopt_context {
     const void *key;
     const void *value;
   } *blobs;
+  /// stb_ds map from the same keys to those bytes that the context must free.
+  struct {
+    const void *key;
+    void *value;
+  } *adopted;
   qopt_owned *owned; ///< stb_ds array.
 
   json_t *rewrites;  ///< Object: what each rewrite did or declined, by name and place.

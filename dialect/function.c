@@ -110,18 +110,22 @@ static MlirAttribute port_attr(MlirOperation function, const char *ports, int in
   return mlirDictionaryAttrGetElementByName(mlirArrayAttrGetElement(all, index), qopt_str(name));
 }
 
+MlirAttribute qopt_result_attr(MlirOperation function, int index, const char *name) {
+  return port_attr(function, "res_attrs", index, name);
+}
+
 qopt_label qopt_argument_name(MlirOperation function, int index) {
   const char *name = qopt_as_string(port_attr(function, "arg_attrs", index, "qopt.name"), NULL);
   return name ? qopt_labelf("%s", name) : qopt_labelf("arg%d", index);
 }
 
 qopt_label qopt_result_name(MlirOperation function, int index) {
-  const char *name = qopt_as_string(port_attr(function, "res_attrs", index, "qopt.name"), NULL);
+  const char *name = qopt_as_string(qopt_result_attr(function, index, "qopt.name"), NULL);
   return name ? qopt_labelf("%s", name) : qopt_labelf("out%d", index);
 }
 
 int qopt_result_updates(MlirOperation function, int index) {
-  int64_t argument = qopt_as_int(port_attr(function, "res_attrs", index, "qopt.updates"), -1);
+  int64_t argument = qopt_as_int(qopt_result_attr(function, index, "qopt.updates"), -1);
   return argument < 0 ? -1 : argument < INT32_MAX ? (int)argument : INT32_MAX;
 }
 

@@ -39,6 +39,8 @@ MlirOperation qopt_callee(MlirOperation call);
 qopt_label qopt_argument_name(MlirOperation function, int index);
 /// Its `qopt.name`, or "out0" and so on.
 qopt_label qopt_result_name(MlirOperation function, int index);
+/// Null if result `index` has no such attribute.
+MlirAttribute qopt_result_attr(MlirOperation function, int index, const char *name);
 /// The argument that result `index` overwrites, or -1.
 int qopt_result_updates(MlirOperation function, int index);
 

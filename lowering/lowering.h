@@ -19,6 +19,10 @@ typedef struct qopt_lowered {
   json_t *kernels;           ///< The report's list of launches.
 } qopt_lowered;
 
-static inline void qopt_lowered_free(qopt_lowered *lowered) {
-  (void)lowered;
-}
+/// Replaces the module's functions by LLVM ones, whose bodies still hold arith, math and scf.
+/// Returns false after emitting an error.
+bool qopt_lower(qopt_context *context, MlirOperation module, qopt_lowered *lowered);
+void qopt_lowered_free(qopt_lowered *lowered);
+
+/// The symbol of the qopt_run_fn of entry number `index`.
+qopt_label qopt_entry_symbol(int index);

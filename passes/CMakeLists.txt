@@ -1,1 +1,3 @@
-qopt_component(passes cleanup.c)
+qopt_component(passes
+  cleanup.c expand.c
+  fuse/cluster.c fuse/fuse.c fuse/outline.c fuse/prepare.c)

@@ -4,6 +4,13 @@
 
 #include <string.h>
 
+bool qopt_is_graph(MlirOperation function) {
+  MlirBlock body = qopt_body(function);
+  return !qopt_has_attr(function, "qopt.kernel") && !qopt_has_attr(function, "qopt.fused") &&
+         !qopt_present(mlirBlockGetNextInRegion(body)) &&
+         qopt_kind(mlirBlockGetTerminator(body)) == QOPT_OP_RETURN;
+}
+
 bool qopt_is_pure(MlirOperation op) {
   return qopt_op_describe(qopt_kind(op))->op_class != QOPT_CLASS_OTHER;
 }
@@ -60,13 +67,13 @@ bool qopt_merge_equal_ops(MlirBlock block) {
 
 bool qopt_pass_dce(qopt_context *context, MlirOperation module) {
   (void)context;
-  QOPT_EACH_FUNCTION(function, module)
+  QOPT_EACH_GRAPH(function, module)
     qopt_remove_dead_ops(qopt_body(function));
   return true;
 }
 
 bool qopt_pass_cse(qopt_context *context, MlirOperation module) {
-  QOPT_EACH_FUNCTION(function, module)
+  QOPT_EACH_GRAPH(function, module)
     qopt_merge_equal_ops(qopt_body(function));
   return qopt_pass_dce(context, module);
 }

@@ -2,6 +2,7 @@
 #include "runtime/module.h"
 
 #include "runtime/cpu.h"
+#include "runtime/memory.h"
 #include "runtime/status.h"
 
 #include <dlfcn.h>
@@ -135,4 +136,14 @@ const char *qopt_entry_size_name(const qopt_entry *entry, int index) {
 qopt_status qopt_fail_range(const char *what, int64_t value, int64_t limit) {
   return qopt_fail(QOPT_INVALID_ARGUMENT, "%s %" PRId64 " is not in [0, %" PRId64 ")", what, value,
                    limit);
+}
+
+qopt_status qopt_locate_failure(qopt_status status, const char *place) {
+  return status == QOPT_OK || !*place ? status
+                                      : qopt_fail(status, "%s: %s", place, qopt_last_error());
+}
+
+qopt_status qopt_call_workspace(size_t bytes, void **workspace) {
+  *workspace = qopt_workspace(QOPT_WORKSPACE_CALL, bytes);
+  return *workspace ? QOPT_OK : QOPT_OUT_OF_MEMORY;
 }

@@ -51,6 +51,11 @@ struct qopt_module {
   void (*release)(const qopt_module *module); ///< NULL if there is nothing to free.
 };
 
-/// Compiled code reports a failed run-time check through this: "PLACE: WHAT VALUE is not in
-/// [0, LIMIT)".
+// ---- What compiled code calls ----
+
+/// Fails with "WHAT VALUE is not in [0, LIMIT)".
 QOPT_API QOPT_MUST_USE qopt_status qopt_fail_range(const char *what, int64_t value, int64_t limit);
+/// Returns `status`, and if it is a failure puts `place` before its message.
+QOPT_API QOPT_MUST_USE qopt_status qopt_locate_failure(qopt_status status, const char *place);
+/// Room for the tensors between one call's kernels.
+QOPT_API QOPT_MUST_USE qopt_status qopt_call_workspace(size_t bytes, void **workspace);

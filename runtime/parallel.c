@@ -13,6 +13,10 @@ void qopt_set_threads(int count) {
   chosen_threads = count;
 }
 
+int qopt_get_chosen_threads(void) {
+  return chosen_threads;
+}
+
 int qopt_get_threads(void) {
   return chosen_threads > 0 ? chosen_threads : omp_get_max_threads();
 }

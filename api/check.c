@@ -1,0 +1,289 @@
+// --check: compiled code against the reference evaluator, op by op on identical inputs.
+//
+// A last-bit difference in a sum can flip a later code, so final outputs alone prove little. A copy
+// of the graph therefore also returns the result of every op that may be inexact. The evaluator
+// checks each against its bound and then adopts it, after which all else must match bit for bit.
+#include "api/program.h"
+#include "dialect/reference.h"
+#include "runtime/memory.h"
+#include "runtime/tensor.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/// The buffers of one call: inputs, then outputs.
+typedef struct call {
+  DLTensor *tensors; ///< stb_ds array, which owns their data.
+  int64_t (*shapes)[QOPT_MAX_RANK];
+  int num_inputs;
+} call;
+
+typedef struct checker {
+  qopt_write_fn write;
+  void *user;
+  MlirOperation function; ///< With the probes as further results.
+  int first_probe;        ///< Among the buffers of `probed`.
+  struct {
+    const void *key;
+    int value;
+  } *probes; ///< stb_ds map from an op to its number.
+  call plain, probed, expected;
+  qopt_sizes sizes;
+  int64_t size_values[QOPT_MAX_SIZES];
+  const qopt_evaluator *evaluator;
+  int failures;
+} checker;
+
+static void say(checker *c, bool ok, const char *what, qopt_label detail) {
+  const char *pieces[] = {ok ? "ok        " : "MISMATCH  ", what, ": ", detail.text, "\n"};
+  for (int i = 0; c->write && i < QOPT_COUNT(pieces); i++)
+    c->write(c->user, pieces[i], strlen(pieces[i]));
+  c->failures += !ok;
+}
+
+// ---- Calls ----
+
+static qopt_status add_buffer(call *to, DLDataType type, int rank, int64_t *shape) {
+  DLTensor tensor = {NULL, {kDLCPU, 0}, rank, type, shape};
+  size_t bytes = qopt_format_bytes(qopt_format_from_dlpack(type), qopt_tensor_count(&tensor));
+  tensor.data = qopt_allocate(bytes);
+  arrput(to->tensors, tensor);
+  if (tensor.data)
+    memset(tensor.data, 0xA5, bytes); // So that what is never written shows.
+  return tensor.data ? QOPT_OK : QOPT_OUT_OF_MEMORY;
+}
+
+/// Copies the inputs, since a call may update them, and makes room for the outputs.
+static qopt_status prepare_call(const qopt_entry *entry, const DLTensor *inputs, int count,
+                                call *c) {
+  c->num_inputs = count;
+  arrsetlen(c->shapes, (size_t)entry->num_outputs + 1);
+  QOPT_TRY(qopt_entry_output_shapes(entry, inputs, count, c->shapes));
+  for (int i = 0; i < count; i++) {
+    QOPT_TRY(add_buffer(c, inputs[i].dtype, inputs[i].ndim, inputs[i].shape));
+    qopt_tensor_gather(&inputs[i], c->tensors[i].data);
+  }
+  for (int i = 0; i < entry->num_outputs; i++) {
+    const qopt_tensor_spec *spec = qopt_entry_output(entry, i);
+    QOPT_TRY(add_buffer(c, qopt_format_to_dlpack(spec->format), spec->rank, c->shapes[i]));
+  }
+  return QOPT_OK;
+}
+
+static void free_call(call *c) {
+  for (ptrdiff_t i = 0; i < arrlen(c->tensors); i++)
+    free(c->tensors[i].data);
+  arrfree(c->tensors);
+  arrfree(c->shapes);
+}
+
+/// Compiles a copy of the program and calls it. `spare`, if given, gets a second set of buffers.
+static qopt_status run_compiled(qopt_program *program, const char *name, const DLTensor *inputs,
+                                int count, call *c, call *spare) {
+  qopt_program *copy;
+  QOPT_TRY(qopt_program_fork(program, &copy));
+  const qopt_module *module = NULL;
+  const qopt_entry *entry = NULL;
+  qopt_status status = qopt_program_jit(copy, &module);
+  qopt_program_destroy(copy);
+  if (status == QOPT_OK)
+    status = qopt_module_entry(module, name, &entry);
+  if (status == QOPT_OK)
+    status = prepare_call(entry, inputs, count, c);
+  if (status == QOPT_OK && spare)
+    status = prepare_call(entry, inputs, count, spare);
+  if (status == QOPT_OK)
+    status = qopt_entry_call(entry, c->tensors, count, c->tensors + count, (int)entry->num_outputs);
+  qopt_module_unload(module);
+  return status;
+}
+
+static void add_probes(checker *c, qopt_context *context) {
+  MlirBlock body = qopt_body(c->function);
+  MlirOperation end = mlirBlockGetTerminator(body);
+  qopt_function_result *results = NULL;
+  for (int i = 0; i < qopt_num_operands(end); i++) {
+    const char *name = qopt_as_string(qopt_result_attr(c->function, i, "qopt.name"), NULL);
+    arrput(results, ((qopt_function_result){qopt_operand(end, i), name,
+                                            qopt_result_updates(c->function, i)}));
+  }
+  QOPT_EACH_OP(op, body) {
+    if (qopt_is_inexact(op)) {
+      int number = (int)hmlen(c->probes);
+      hmput(c->probes, op.ptr, number);
+      arrput(results, ((qopt_function_result){qopt_result(op), NULL, -1}));
+    }
+  }
+  qopt_builder b = qopt_builder_before(context, end);
+  qopt_function_finish(&b, results, (int)arrlen(results));
+  arrfree(results);
+}
+
+// ---- Bounds ----
+
+static double unit_roundoff(qopt_format format) {
+  return ldexp(1, -qopt_format_describe(format)->mantissa_bits - 1);
+}
+
+static double ulp(qopt_format format, double x) {
+  const qopt_format_info *info = qopt_format_describe(format);
+  return ldexp(1, (int)fmax(logb(x), 1 - info->bias) - info->mantissa_bits);
+}
+
+/// How far the operand may be from the unrounded value that a kernel takes from its codes.
+static double skipped_rounding(MlirValue operand) {
+  MlirOperation op = qopt_producer(operand);
+  qopt_op_kind kind = qopt_kind(op);
+  qopt_format format = qopt_format_of(operand);
+  if (qopt_class(op) == QOPT_CLASS_VIEW)
+    return skipped_rounding(qopt_operand(op, 0));
+  if (!qopt_format_is_float(format) ||
+      (kind != QOPT_OP_CAST && kind != QOPT_OP_DEQUANTIZE && kind != QOPT_OP_MULF))
+    return 0;
+  if (kind != QOPT_OP_CAST)
+    return 2 * unit_roundoff(format);
+  double inner = skipped_rounding(qopt_operand(op, 0));
+  return inner ? inner + unit_roundoff(format) : 0;
+}
+
+/// The bound on a sum's error, as a share of the sum of |terms|.
+static double sum_tolerance(const checker *c, MlirOperation op, const qopt_array *result) {
+  bool is_bag = qopt_kind(op) == QOPT_OP_EMBEDDING_BAG, reduces = qopt_kind(op) == QOPT_OP_REDUCE;
+  qopt_array source = qopt_array_for(
+      c->evaluator, is_bag ? qopt_optional_operand(op, 3) : qopt_operand(op, 0), NULL);
+  double terms = (double)(is_bag    ? source.count
+                          : reduces ? source.count / result->count + 1
+                                    : qopt_last_dim(source.shape));
+  // Errors of either sign mostly cancel, so this is far below the worst case of `terms`.
+  double tolerance = (8 + 4 * sqrt(terms)) * unit_roundoff(result->format);
+  for (int i = 0; !reduces && i < qopt_num_operands(op); i++)
+    tolerance += skipped_rounding(qopt_operand(op, i));
+  return tolerance;
+}
+
+static qopt_status observe(void *user, MlirOperation op, qopt_array *result,
+                           const double *magnitudes) {
+  checker *c = user;
+  ptrdiff_t index = hmgeti(c->probes, op.ptr);
+  if (index < 0 || result->count == 0)
+    return QOPT_OK;
+  const void *compiled = c->probed.tensors[c->first_probe + c->probes[index].value].data;
+  double tolerance = magnitudes ? sum_tolerance(c, op, result) : 0, worst = 0;
+  double largest = qopt_format_describe(result->format)->max;
+  int64_t worst_at = 0;
+  for (int64_t i = 0; i < result->count; i++) {
+    double want = qopt_format_load(result->format, result->data, i);
+    double got = qopt_format_load(result->format, compiled, i);
+    // Partial sums may overflow in one order and not in another.
+    if (got == want || (isnan(got) && isnan(want)) ||
+        (magnitudes && !(magnitudes[i] <= largest) && !isnan(want) && !isfinite(got)))
+      continue;
+    double bound = magnitudes ? tolerance * magnitudes[i] + ulp(result->format, want) + 0x1p-126
+                              : 2 * ulp(result->format, want);
+    double share = fabs(got - want) / bound;
+    if (!(share <= worst)) {
+      worst = isnan(share) ? INFINITY : share;
+      worst_at = i;
+    }
+  }
+  qopt_label what = qopt_labelf("%s at %s", qopt_op_name(op),
+                                qopt_print_location(mlirOperationGetLocation(op)).text);
+  say(c, worst <= 1, what.text,
+      worst <= 1 ? qopt_labelf("error at most %.2g of the bound", worst)
+                 : qopt_labelf("element %" PRId64 " is %.9g, expected %.9g", worst_at,
+                               qopt_format_load(result->format, compiled, worst_at),
+                               qopt_format_load(result->format, result->data, worst_at)));
+  memcpy(result->data, compiled, qopt_format_bytes(result->format, result->count));
+  return QOPT_OK;
+}
+
+static void compare_bits(checker *c, const char *name, const DLTensor *got, const DLTensor *want) {
+  qopt_format format = qopt_format_from_dlpack(got->dtype);
+  int64_t count = qopt_tensor_count(got), different = 0, first = 0;
+  for (int64_t i = count - 1; i >= 0; i--) {
+    if (qopt_code_load(format, got->data, i) != qopt_code_load(format, want->data, i) &&
+        !(isnan(qopt_format_load(format, got->data, i)) &&
+          isnan(qopt_format_load(format, want->data, i)))) {
+      different++;
+      first = i;
+    }
+  }
+  say(c, different == 0, name,
+      different == 0
+          ? qopt_labelf("all %" PRId64 " elements are bit-identical", count)
+          : qopt_labelf("%" PRId64 " of %" PRId64 " elements differ; element %" PRId64
+                        " is %.9g, expected %.9g",
+                        different, count, first, qopt_format_load(format, got->data, first),
+                        qopt_format_load(format, want->data, first)));
+}
+
+// ---- The check ----
+
+static qopt_status evaluate_and_compare(checker *c, qopt_context *context) {
+  qopt_function_sizes(c->function, &c->sizes);
+  for (int i = 0; i < c->sizes.count; i++) {
+    const qopt_size_spec *size = &c->sizes.specs[i];
+    c->size_values[i] =
+        (c->expected.tensors[size->input].shape[size->axis] - size->offset) / size->factor;
+  }
+  int count = qopt_num_operands(mlirBlockGetTerminator(qopt_body(c->function))), *places = NULL;
+  void **buffers = NULL;
+  for (int i = 0; i < c->expected.num_inputs; i++)
+    arrput(buffers, c->expected.tensors[i].data);
+  for (int i = 0, output = c->expected.num_inputs; i < count; i++) {
+    int updated = qopt_result_updates(c->function, i);
+    arrput(places, updated < 0 ? output++ : updated);
+    arrput(buffers, c->expected.tensors[places[i]].data);
+  }
+  c->first_probe = (int)arrlen(c->plain.tensors);
+  qopt_evaluator evaluator = {context, &c->sizes, c->size_values, observe, c};
+  c->evaluator = &evaluator;
+  qopt_status status = buffers ? qopt_evaluate_function(&evaluator, c->function, buffers,
+                                                        buffers + c->expected.num_inputs)
+                               : QOPT_OK;
+  c->evaluator = NULL;
+  // The outputs are those of the graph as it is, compiled without probes.
+  for (int i = 0; status == QOPT_OK && i < count - hmlen(c->probes); i++)
+    compare_bits(c, qopt_result_name(c->function, i).text, &c->plain.tensors[places[i]],
+                 &c->expected.tensors[places[i]]);
+  arrfree(places);
+  arrfree(buffers);
+  return status;
+}
+
+static qopt_status check(checker *c, qopt_program *graph, const char *name, const DLTensor *inputs,
+                         int count) {
+  QOPT_TRY(qopt_program_run_passes(graph, qopt_import_pipeline));
+  QOPT_TRY(run_compiled(graph, name, inputs, count, &c->plain, NULL));
+  QOPT_EACH_FUNCTION(function, mlirModuleGetOperation(graph->module))
+    if (!qopt_present(c->function) && qopt_is_entry(function) &&
+        (!name || strcmp(name, qopt_function_name(function)) == 0))
+      c->function = function;
+  if (qopt_has_attr(c->function, "qopt.fused"))
+    return qopt_fail(QOPT_UNSUPPORTED, "a check needs the graph from before qopt-fuse");
+  add_probes(c, graph->context);
+  QOPT_TRY(run_compiled(graph, name, inputs, count, &c->probed, &c->expected));
+  QOPT_TRY(evaluate_and_compare(c, graph->context));
+  return c->failures == 0
+             ? QOPT_OK
+             : qopt_fail(
+                   QOPT_INTERNAL_ERROR,
+                   "check failed: compiled code and the reference evaluator disagree in %d place%s",
+                   c->failures, c->failures == 1 ? "" : "s");
+}
+
+qopt_status qopt_program_check(qopt_program *program, const char *entry, const DLTensor *inputs,
+                               int num_inputs, qopt_write_fn write, void *user) {
+  qopt_program *graph;
+  QOPT_TRY(qopt_program_fork(program, &graph));
+  checker c = {write, user};
+  qopt_status status = check(&c, graph, entry, inputs, num_inputs);
+  free_call(&c.plain);
+  free_call(&c.probed);
+  free_call(&c.expected);
+  hmfree(c.probes);
+  qopt_program_destroy(graph);
+  return status;
+}

@@ -1,0 +1,179 @@
+#include "api/library.h"
+
+#include "api/files.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <libgen.h>
+#include <llvm-c/Core.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static const char *file_name(const char *path) {
+  return strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+}
+
+qopt_label qopt_library_prefix(const char *path) {
+  const char *name = file_name(path);
+  name += strncmp(name, "lib", 3) == 0 && isalpha((unsigned char)name[3]) ? 3 : 0;
+  int length = (int)strcspn(name, ".");
+  qopt_label prefix = qopt_labelf("%s%.*s", isalpha((unsigned char)*name) ? "" : "model",
+                                  length < 100 ? length : 100, name);
+  for (char *c = prefix.text; *c; c++)
+    *c = isascii(*c) && isalnum((unsigned char)*c) ? *c : '_';
+  // qopt_module is taken.
+  return strcmp(prefix.text, "qopt") == 0 ? qopt_labelf("qopt_model") : prefix;
+}
+
+qopt_status qopt_program_generate(qopt_program *program, const char *prefix, qopt_code_kind kind,
+                                  LLVMMemoryBufferRef *code) {
+  QOPT_TRY(qopt_program_finish(program));
+  char *report = prefix ? qopt_program_report(program) : NULL;
+  qopt_label getter = qopt_labelf("%s_module", prefix ? prefix : "");
+  qopt_library_parts parts = {getter.text, report ? report : "{}"};
+  qopt_status status = qopt_generate_code(mlirModuleGetOperation(program->module),
+                                          &program->lowered, prefix ? &parts : NULL, kind, code);
+  free(report);
+  return status == QOPT_OK ? QOPT_OK : qopt_program_fail(program, status);
+}
+
+// ---- The header ----
+
+/// Names come from the model, and must stay inside their comment.
+static qopt_label in_comment(const char *name) {
+  qopt_label safe = qopt_labelf("%s", name);
+  for (char *c = safe.text; *c; c++)
+    *c = (unsigned char)*c < ' ' || *c == '\\' || *c == '?' ? '_' : *c;
+  return safe;
+}
+
+static void write_entry(FILE *out, const qopt_entry *entry) {
+  fprintf(out, "///\n/// Entry \"%s\":\n", in_comment(entry->name).text);
+  for (int64_t i = 0; i < entry->num_inputs + entry->num_outputs; i++) {
+    const qopt_tensor_spec *spec = &entry->tensors[i];
+    fprintf(out, "///   %-6s %s: %s[",
+            i >= entry->num_inputs ? "output"
+            : spec->is_updated     ? "in-out"
+                                   : "input",
+            in_comment(spec->name).text, qopt_format_name(spec->format));
+    for (int axis = 0; axis < spec->rank; axis++)
+      if (spec->shape[axis] < 0)
+        fprintf(out, "%s?", axis ? ", " : "");
+      else
+        fprintf(out, "%s%" PRId64, axis ? ", " : "", spec->shape[axis]);
+    fprintf(out, "]\n");
+  }
+}
+
+static void write_header(FILE *out, const qopt_lowered *lowered, const char *prefix) {
+  fprintf(out,
+          "// Written by qopt %s, for CPUs with %s. Link the library and libqopt_runtime.\n"
+          "#pragma once\n\n#include <qopt/runtime.h>\n\n"
+          "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n"
+          "/// The compiled module, for qopt_module_entry.\n",
+          qopt_version(), qopt_isa_name(lowered->isa));
+  for (ptrdiff_t i = 0; i < arrlen(lowered->interface->entries); i++)
+    write_entry(out, &lowered->interface->entries[i]);
+  const qopt_entry *first = &lowered->interface->entries[0];
+  fprintf(out,
+          "const qopt_module *%s_module(void);\n\n"
+          "/// Calls the first entry, as qopt_entry_call does.\n"
+          "static inline qopt_status %s_call(const DLTensor *inputs, const DLTensor *outputs) {\n"
+          "  const qopt_entry *entry;\n"
+          "  qopt_status status = qopt_module_entry(%s_module(), NULL, &entry);\n"
+          "  return status != QOPT_OK ? status : qopt_entry_call(entry, inputs, %" PRId64
+          ", outputs, %" PRId64 ");\n"
+          "}\n\n#ifdef __cplusplus\n}\n#endif\n",
+          prefix, prefix, prefix, first->num_inputs, first->num_outputs);
+}
+
+// ---- Linking ----
+
+/// Runs a program with its arguments as they are, with no shell. Returns an errno.
+static int run(const char *const *arguments, int *exit_status) {
+  pid_t child;
+  int error = posix_spawnp(&child, arguments[0], NULL, NULL, (char *const *)arguments, environ);
+  while (!error && waitpid(child, exit_status, 0) < 0)
+    error = errno == EINTR ? 0 : errno;
+  return error;
+}
+
+/// A relative path that starts with a dash or an at sign would be read as an option.
+static void as_operand(char *operand, const char *path) {
+  snprintf(operand, PATH_MAX + 2, "%s%s", *path == '/' ? "" : "./", path);
+}
+
+static qopt_status link_shared(const char *object, const char *output, const char *path) {
+  char runtime[PATH_MAX], folder[PATH_MAX], from[PATH_MAX + 2], to[PATH_MAX + 2];
+  if (!realpath(qopt_runtime_path(), runtime))
+    return qopt_fail(QOPT_IO_ERROR, "cannot find libqopt_runtime: %s", strerror(errno));
+  memcpy(folder, runtime, sizeof folder);
+  as_operand(from, object);
+  as_operand(to, output);
+  // The library looks for the runtime beside itself, and then where this one is.
+  const char *arguments[] = {NULL,
+                             "-shared",
+                             "--eh-frame-hdr",
+                             "-z",
+                             "noexecstack",
+                             "-rpath",
+                             "$ORIGIN",
+                             "-rpath",
+                             dirname(folder),
+                             "-o",
+                             to,
+                             from,
+                             runtime,
+                             NULL};
+  static const char *const linkers[] = {"ld.lld-22", "ld.lld", "ld"};
+  int error = ENOENT, exit_status = 0;
+  for (int i = 0; i < QOPT_COUNT(linkers) && error == ENOENT; i++) {
+    arguments[0] = linkers[i];
+    error = run(arguments, &exit_status);
+  }
+  if (error)
+    return qopt_fail(QOPT_IO_ERROR, "%s: cannot run a linker (ld or ld.lld): %s", path,
+                     strerror(error));
+  return exit_status ? qopt_fail(QOPT_IO_ERROR, "%s: %s failed to link it", path, arguments[0])
+                     : QOPT_OK;
+}
+
+static qopt_status write_shared(LLVMMemoryBufferRef code, qopt_pending_file *library) {
+  if (!library->temporary[0])
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "%s: a library must be a regular file", library->path);
+  qopt_pending_file object;
+  QOPT_TRY(qopt_file_begin(&object, library->path));
+  qopt_file_write(&object, LLVMGetBufferStart(code), LLVMGetBufferSize(code));
+  qopt_status status = qopt_file_close(library, qopt_file_close(&object, QOPT_OK));
+  if (status == QOPT_OK)
+    status = link_shared(object.temporary, library->temporary, library->path);
+  unlink(object.temporary);
+  return status;
+}
+
+qopt_status qopt_save_library(qopt_program *program, const char *path) {
+  const char *extension = strrchr(file_name(path), '.');
+  char header_path[PATH_MAX];
+  snprintf(header_path, sizeof header_path, "%.*s.h",
+           (int)(extension ? (size_t)(extension - path) : strlen(path)), path);
+  if (strcmp(header_path, path) == 0)
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "%s: that is the name of the library's header", path);
+
+  qopt_label prefix = qopt_library_prefix(path);
+  LLVMMemoryBufferRef code;
+  QOPT_TRY(qopt_program_generate(program, prefix.text, QOPT_CODE_OBJECT, &code));
+  qopt_pending_file library, header = {0};
+  qopt_status status = qopt_file_begin(&library, path);
+  if (status == QOPT_OK)
+    status = write_shared(code, &library);
+  LLVMDisposeMemoryBuffer(code);
+  if (status == QOPT_OK)
+    status = qopt_file_begin(&header, header_path);
+  if (status == QOPT_OK)
+    write_header(header.stream, &program->lowered, prefix.text);
+  return qopt_file_commit(&header, qopt_file_commit(&library, qopt_file_close(&header, status)));
+}

@@ -1,0 +1,74 @@
+#include "dialect/library.h"
+
+static bool refuse(qopt_label *problem, const char *reason) {
+  *problem = qopt_labelf("%s", reason);
+  return false;
+}
+
+/// The runtime sees axes [batch_rank, rank - 1) as one axis of rows.
+static bool describe_operand(qopt_quantized q, int batch_rank, qopt_matmul_operand *operand,
+                             qopt_label *problem) {
+  *operand = (qopt_matmul_operand){qopt_format_of(q.codes)};
+  if (batch_rank > 0 && qopt_format_bits(qopt_format_of(q.codes)) == 4)
+    return refuse(problem, "a batched product cannot have 4-bit operands");
+  if (!qopt_present(q.scale))
+    return true;
+  qopt_shape shape = qopt_shape_of(q.codes), matrix = shape;
+  matrix.rank = batch_rank + 2;
+  matrix.dims[batch_rank] = qopt_shape_span(shape, batch_rank, shape.rank - 1);
+  matrix.dims[batch_rank + 1] = qopt_last_dim(shape);
+  qopt_block block;
+  if (!qopt_block_reshape(q.quantizer.block, shape, matrix, &block))
+    return refuse(problem, "the scales' blocks do not line up with the rows");
+  for (int axis = 0; axis < batch_rank; axis++)
+    if (block.size[axis] > 1)
+      return refuse(problem, "the scales' blocks span some batches but not all");
+  operand->scale_format = qopt_format_of(q.scale);
+  operand->block_rows = block.size[batch_rank];
+  operand->block_k = block.size[batch_rank + 1];
+  if (qopt_present(q.zero_point))
+    operand->zero_point_format = qopt_format_of(q.zero_point);
+  return true;
+}
+
+bool qopt_describe_linear(qopt_quantized input, qopt_quantized weight, qopt_format result,
+                          qopt_matmul *matmul, qopt_label *problem) {
+  qopt_shape shape = qopt_shape_of(weight.codes);
+  *matmul =
+      (qopt_matmul){shape.dims[shape.rank - 2], qopt_last_dim(shape), .result_format = result};
+  if (!describe_operand(input, shape.rank - 2, &matmul->a, problem) ||
+      !describe_operand(weight, shape.rank - 2, &matmul->w, problem))
+    return false;
+  qopt_matmul typical = qopt_typical_matmul(matmul);
+  return qopt_matmul_check(&typical) == QOPT_OK || refuse(problem, qopt_last_error());
+}
+
+qopt_matmul qopt_typical_matmul(const qopt_matmul *matmul) {
+  enum { TYPICAL_LENGTH = 256 };
+  qopt_matmul typical = *matmul;
+  typical.n = qopt_dim_is_static(matmul->n) ? matmul->n : TYPICAL_LENGTH;
+  typical.k = qopt_dim_is_static(matmul->k) ? matmul->k : TYPICAL_LENGTH;
+  return typical;
+}
+
+bool qopt_describe_bag(const qopt_bag_operands *operands, qopt_bag *bag, qopt_label *problem) {
+  qopt_quantized table = operands->table;
+  qopt_shape shape = qopt_shape_of(table.codes),
+             grid = qopt_blocks_in(shape, table.quantizer.block);
+  if (!qopt_dim_is_static(shape.dims[1]))
+    return refuse(problem, "the table's rows must have a static length");
+  if (grid.dims[1] != 1 || (grid.dims[0] != 1 && grid.dims[0] != shape.dims[0]))
+    return refuse(problem, "the table must have one scale, or one for each row");
+  if ((qopt_present(table.scale) && qopt_format_of(table.scale) != QOPT_F32) ||
+      (qopt_present(table.zero_point) && qopt_format_of(table.zero_point) != QOPT_I32))
+    return refuse(problem, "the table's scales must be f32, and its zero points i32");
+  *bag = (qopt_bag){.dim = shape.dims[1],
+                    .format = qopt_format_of(table.codes),
+                    .is_per_row = grid.dims[0] != 1,
+                    .index_format = qopt_format_of(operands->indices),
+                    .offset_format = qopt_format_of(operands->offsets),
+                    .is_mean = operands->mean,
+                    .includes_last_offset = operands->has_last_offset,
+                    .padding_index = operands->padding_index};
+  return qopt_bag_check(bag) == QOPT_OK || refuse(problem, qopt_last_error());
+}

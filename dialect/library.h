@@ -1,0 +1,17 @@
+// Library ops in the runtime's terms. Passes ask this whether a kernel exists, and lowering calls
+// it.
+#pragma once
+
+#include "dialect/quantized.h"
+#include "runtime/bag/bag.h"
+#include "runtime/matmul/matmul.h"
+
+/// Describes a linear with these operands. A dynamic n or k is left as the qopt_dim that it is.
+/// If the runtime has no kernel for it, returns false and says why in `problem`.
+bool qopt_describe_linear(qopt_quantized input, qopt_quantized weight, qopt_format result,
+                          qopt_matmul *matmul, qopt_label *problem);
+
+/// The same with a number in place of each dynamic length, for asking the runtime about it.
+qopt_matmul qopt_typical_matmul(const qopt_matmul *matmul);
+
+bool qopt_describe_bag(const qopt_bag_operands *operands, qopt_bag *bag, qopt_label *problem);

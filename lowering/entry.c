@@ -1,0 +1,282 @@
+#include "lowering/entry.h"
+
+#include "dialect/kernel.h"
+#include "lowering/position.h"
+#include "lowering/pull.h"
+#include "runtime/memory.h"
+
+/// Waking a thread takes about as long as this much of a kernel's cost.
+enum { COST_PER_THREAD = 400000 };
+
+// ---- Addresses ----
+
+MlirValue emit_weight_address(qopt_entry_writer *w, int place) {
+  w->failed |= place < 0;
+  return emit_load_word(&w->e, w->e.ptr, w->weight_table, place);
+}
+
+MlirValue emit_tensor_address(qopt_entry_writer *w, MlirValue value) {
+  if (!qopt_present(value))
+    return value;
+  qopt_emitter *e = &w->e;
+  qopt_dim offset = 0;
+  MlirValue owner = qopt_buffer_owner(value, &offset), address;
+  const qopt_buffer *buffer = hmgetp_null(w->plan.buffers, owner.ptr);
+  if (buffer)
+    address = buffer->caller < 0 ? w->slots[buffer->slot]
+                                 : emit_load_word(e, e->ptr, w->buffers, buffer->caller);
+  else if (qopt_class(qopt_producer(owner)) == QOPT_CLASS_SOURCE && qopt_count_of(owner) != 0)
+    address =
+        emit_weight_address(w, qopt_place_constant(&w->module->weights, qopt_producer(owner)));
+  else
+    return QOPT_NO_VALUE; // It is empty, or the tile of an epilogue.
+  return offset ? emit_address(e, address, e->i8, emit_dim(e, offset)) : address;
+}
+
+static void emit_workspace(qopt_entry_writer *w) {
+  qopt_emitter *e = &w->e;
+  if (!w->plan.slots)
+    return;
+  MlirValue total = emit_i64(e, 0);
+  for (ptrdiff_t i = 0; i < arrlen(w->plan.slots); i++) {
+    arrput(w->slots, total);
+    MlirValue bytes = emit_dim(e, qopt_dim_add(w->plan.slots[i], QOPT_ALIGNMENT - 1));
+    total = emit_add(e, total, emit_with(e, "arith.andi", bytes, -QOPT_ALIGNMENT));
+  }
+  MlirValue base = emit_stack_slot(e, e->ptr, 1);
+  qopt_scope sound = emit_if_ok(w);
+  emit_store(e, emit_runtime_call(e, "qopt_call_workspace", e->i32, QOPT_VALUES(total, base)),
+             w->status, QOPT_NO_VALUE);
+  emit_end(e, sound);
+  base = emit_load(e, e->ptr, base, QOPT_NO_VALUE);
+  for (ptrdiff_t i = 0; i < arrlen(w->slots); i++)
+    w->slots[i] = emit_address(e, base, e->i8, w->slots[i]);
+}
+
+// ---- Failures ----
+
+qopt_scope emit_if_ok(qopt_entry_writer *w) {
+  qopt_emitter *e = &w->e;
+  MlirValue status = emit_load(e, e->i32, w->status, QOPT_NO_VALUE);
+  return emit_if(e, emit_compare(e, QOPT_CMPI_EQ, status, int_like(e, status, QOPT_OK)));
+}
+
+static MlirValue emit_text(qopt_entry_writer *w, const char *text) {
+  return emit_string(&w->e, qopt_labelf("qopt.text.%d", w->module->num_strings++).text, text);
+}
+
+void emit_check(qopt_entry_writer *w, MlirOperation op, MlirValue status) {
+  qopt_emitter *e = &w->e;
+  MlirValue place = emit_text(w, qopt_print_location(mlirOperationGetLocation(op)).text);
+  emit_store(e, emit_runtime_call(e, "qopt_locate_failure", e->i32, QOPT_VALUES(status, place)),
+             w->status, QOPT_NO_VALUE);
+}
+
+void emit_range_failure(qopt_entry_writer *w, MlirOperation op, const char *what, MlirValue value,
+                        MlirValue limit) {
+  emit_check(w, op,
+             emit_runtime_call(&w->e, "qopt_fail_range", w->e.i32,
+                               QOPT_VALUES(emit_text(w, what), value, limit)));
+}
+
+static bool has_op(MlirOperation kernel, qopt_op_kind kind) {
+  QOPT_EACH_OP(op, qopt_body(kernel))
+    if (qopt_kind(op) == kind)
+      return true;
+  return false;
+}
+
+void emit_fault_check(qopt_entry_writer *w, MlirOperation call) {
+  qopt_emitter *e = &w->e;
+  if (!has_op(qopt_callee(call), QOPT_OP_GATHER))
+    return;
+  MlirValue is_set = emit_load_word(e, e->i64, w->fault, QOPT_FAULT_IS_SET);
+  qopt_scope faulted = emit_if(e, emit_compare(e, QOPT_CMPI_NE, is_set, emit_i64(e, 0)));
+  emit_range_failure(w, call, "index", emit_load_word(e, e->i64, w->fault, QOPT_FAULT_VALUE),
+                     emit_load_word(e, e->i64, w->fault, QOPT_FAULT_LIMIT));
+  emit_end(e, faulted);
+}
+
+// ---- The report ----
+
+json_t *qopt_report_launch(qopt_entry_writer *w, const char *name, const char *kind,
+                           const char *impl) {
+  json_t *ops = json_array();
+  json_array_append_new(w->module->weights.lowered->kernels,
+                        json_pack("{so ss so ss so}", "name", qopt_json_text(name), "kind", kind,
+                                  "ops", ops, "impl", impl, "entry", qopt_json_text(w->name)));
+  return ops;
+}
+
+static bool is_copy(MlirOperation op) {
+  return qopt_kind(op) == QOPT_OP_CAST &&
+         qopt_format_of(qopt_operand(op, 0)) == qopt_format_of(qopt_result(op));
+}
+
+/// Views, constants and copies compute nothing, and an expanded quantizer op counts once.
+void qopt_report_kernel_ops(json_t *ops, MlirOperation call) {
+  struct {
+    const void *key;
+  } *expansions = NULL, seen;
+  QOPT_EACH_OP(op, qopt_body(qopt_callee(call))) {
+    qopt_op_class op_class = qopt_class(op);
+    if (is_copy(op) || (op_class != QOPT_CLASS_ELEMENTWISE && op_class != QOPT_CLASS_REDUCTION &&
+                        qopt_kind(op) != QOPT_OP_GATHER))
+      continue;
+    seen.key = mlirOperationGetLocation(op).ptr;
+    if (qopt_origin_name(op) == qopt_op_name(op) || hmgeti(expansions, seen.key) < 0)
+      json_array_append_new(ops, json_string(qopt_origin_name(op)));
+    hmputs(expansions, seen);
+  }
+  hmfree(expansions);
+}
+
+// ---- Launches ----
+
+const qopt_kernel_code *qopt_code_of_call(qopt_entry_writer *w, MlirOperation call) {
+  qopt_module_writer *module = w->module;
+  MlirOperation kernel = qopt_callee(call);
+  if (hmgeti(module->kernels, kernel.ptr) < 0) {
+    qopt_kernel_code code;
+    module->e.b.loc = mlirOperationGetLocation(kernel);
+    w->failed |= !emit_kernel(&module->e, kernel, &code);
+    hmput(module->kernels, kernel.ptr, code);
+  }
+  return &hmgetp(module->kernels, kernel.ptr)->value;
+}
+
+MlirValue emit_kernel_context(qopt_entry_writer *w, MlirOperation call) {
+  MlirValue *words = NULL;
+  for (int i = 0; i < qopt_num_operands(call); i++)
+    arrput(words, emit_tensor_address(w, qopt_operand(call, i)));
+  for (intptr_t i = 0; i < mlirOperationGetNumResults(call); i++)
+    arrput(words, emit_tensor_address(w, mlirOperationGetResult(call, i)));
+  arrput(words, w->fault);
+  const qopt_kernel_code *code = qopt_code_of_call(w, call);
+  for (ptrdiff_t i = 0; i < arrlen(code->sizes); i++)
+    arrput(words, emit_dim(&w->e, code->sizes[i]));
+  MlirValue context = emit_words(&w->e, words, (int)arrlen(words));
+  arrfree(words);
+  return context;
+}
+
+static void emit_fused(qopt_entry_writer *w, MlirOperation call) {
+  qopt_emitter *e = &w->e;
+  MlirValue context = emit_kernel_context(w, call);
+  const qopt_kernel_code *code = qopt_code_of_call(w, call);
+  MlirValue grain = emit_index_div(e, emit_dim(e, qopt_dim_add(code->tile_cost, COST_PER_THREAD)),
+                                   code->tile_cost);
+  emit_runtime_call(
+      e, "qopt_parallel_for", (MlirType){NULL},
+      QOPT_VALUES(emit_dim(e, code->tiles), grain, emit_address_of(e, code->symbol.text), context));
+  emit_fault_check(w, call);
+
+  json_t *ops = json_array();
+  qopt_report_kernel_ops(ops, call);
+  MlirOperation kernel = qopt_callee(call);
+  bool only_gathers = json_array_size(ops) == 1 && has_op(kernel, QOPT_OP_GATHER);
+  const char *kind = only_gathers ? "gather" : json_array_size(ops) ? "fused" : "copy";
+  json_array_extend(qopt_report_launch(w, qopt_function_name(kernel), kind, code->description.text),
+                    ops);
+  json_decref(ops);
+}
+
+/// Whether the op runs as part of the linear before it.
+static bool follows_linear(MlirOperation op) {
+  return qopt_is_segment(op) ||
+         (qopt_kind(op) == QOPT_OP_CALL && qopt_kernel_epilogue(qopt_callee(op)) >= 0);
+}
+
+/// The ops that do work, with a null after each launch. Emits an error at any that cannot.
+static MlirOperation *list_launches(qopt_entry_writer *w, MlirOperation function) {
+  MlirOperation *launches = NULL;
+  QOPT_EACH_OP(op, qopt_body(function)) {
+    qopt_op_kind kind = qopt_kind(op);
+    qopt_op_class op_class = qopt_class(op);
+    bool launches_work = (op_class == QOPT_CLASS_LIBRARY && kind != QOPT_OP_MATMUL) ||
+                         qopt_is_segment(op) ||
+                         (kind == QOPT_OP_CALL && qopt_is_kernel(qopt_callee(op)));
+    bool is_free = op_class == QOPT_CLASS_SOURCE || op_class == QOPT_CLASS_VIEW ||
+                   kind == QOPT_OP_RETURN ||
+                   (kind == QOPT_OP_BITCAST && op_class == QOPT_CLASS_OTHER);
+    if (launches_work) {
+      if (follows_linear(op) && launches)
+        arrsetlen(launches, arrlenu(launches) - 1);
+      arrput(launches, op);
+      arrput(launches, QOPT_NO_OP);
+    } else if (!is_free) {
+      w->failed |= !qopt_op_error(op, "is not one that qopt can compile");
+    }
+  }
+  return launches;
+}
+
+static void emit_launch(qopt_entry_writer *w, MlirOperation op) {
+  w->e.b.loc = mlirOperationGetLocation(op);
+  qopt_scope sound = emit_if_ok(w);
+  switch (qopt_kind(op)) {
+  case QOPT_OP_LINEAR:
+    emit_linear(w, op);
+    break;
+  case QOPT_OP_EMBEDDING_BAG:
+    emit_embedding_bag(w, op);
+    break;
+  default:
+    emit_fused(w, op);
+  }
+  emit_end(&w->e, sound);
+}
+
+static void emit_write_backs(qopt_entry_writer *w) {
+  qopt_emitter *e = &w->e;
+  for (ptrdiff_t i = 0; i < arrlen(w->plan.write_backs); i++) {
+    qopt_write_back back = w->plan.write_backs[i];
+    qopt_scope sound = emit_if_ok(w);
+    emit_runtime_call(e, "memcpy", e->ptr,
+                      QOPT_VALUES(emit_load_word(e, e->ptr, w->buffers, back.argument),
+                                  emit_tensor_address(w, back.value),
+                                  emit_dim(e, qopt_bytes_of(back.value))));
+    emit_end(e, sound);
+    qopt_report_launch(w, "write_back", "copy", "memcpy");
+  }
+}
+
+static void emit_prologue(qopt_entry_writer *w, MlirOperation function, int index) {
+  qopt_emitter *e = &w->e, *outer = &w->module->e;
+  outer->b.loc = mlirOperationGetLocation(function);
+  *e = emit_function(
+      outer, qopt_entry_symbol(index).text,
+      (qopt_signature){outer->i32, (MlirType[]){outer->ptr, outer->ptr, outer->ptr}, 3},
+      QOPT_FUNCTION_ENTRY);
+  MlirValue module = emit_load_word(e, e->ptr, emit_parameter(e, 0), QOPT_WORD(qopt_entry, module));
+  w->weight_table = emit_load_word(e, e->ptr, module, QOPT_WORD(qopt_module, weights));
+  w->buffers = emit_parameter(e, 1);
+  qopt_function_sizes(function, &w->sizes);
+  e->sizes = &w->sizes;
+  for (int i = 0; i < w->sizes.count; i++)
+    e->size_values[i] = emit_load_word(e, e->i64, emit_parameter(e, 2), i);
+  w->status = emit_words(e, QOPT_VALUES(QOPT_NO_VALUE));
+  w->fault = emit_words(e, (MlirValue[QOPT_FAULT_WORDS]){0}, QOPT_FAULT_WORDS);
+}
+
+bool emit_entry(qopt_module_writer *module, MlirOperation function, int index) {
+  qopt_entry_writer w = {module, qopt_function_name(function)};
+  if (!qopt_has_attr(function, "qopt.fused"))
+    return qopt_op_error(function, "must be a single block, and go through qopt-fuse first");
+  MlirOperation *launches = list_launches(&w, function);
+  if (!w.failed) {
+    qopt_plan_buffers(function, launches, &w.plan);
+    emit_prologue(&w, function, index);
+    emit_size_checks(&w, function);
+    emit_workspace(&w);
+    for (ptrdiff_t i = 0; i < arrlen(launches) && !w.failed; i++)
+      if (qopt_present(launches[i]) && !follows_linear(launches[i]))
+        emit_launch(&w, launches[i]);
+    emit_write_backs(&w);
+    emit_return(&w.e, emit_load(&w.e, w.e.i32, w.status, QOPT_NO_VALUE));
+  }
+  qopt_buffer_plan_free(&w.plan);
+  arrfree(w.slots);
+  arrfree(launches);
+  return !w.failed;
+}

@@ -1,0 +1,66 @@
+// An entry function as one qopt_run_fn: a straight line of launches, which stops at a failure.
+#pragma once
+
+#include "lowering/buffers.h"
+#include "lowering/kernel.h"
+#include "lowering/weights.h"
+
+/// What the entries of one module share.
+typedef struct qopt_module_writer {
+  qopt_emitter e;
+  qopt_weight_table weights;
+  /// stb_ds map from a kernel function to its code.
+  struct {
+    const void *key;
+    qopt_kernel_code value;
+  } *kernels;
+  int num_strings;
+} qopt_module_writer;
+
+typedef struct qopt_entry_writer {
+  qopt_module_writer *module;
+  const char *name;
+  qopt_emitter e;
+  qopt_sizes sizes;
+  qopt_buffer_plan plan;
+  MlirValue *slots; ///< stb_ds array of the workspace's slots.
+  MlirValue buffers, weight_table, status, fault;
+  bool failed; ///< An error has been emitted.
+} qopt_entry_writer;
+
+bool emit_entry(qopt_module_writer *module, MlirOperation function, int index);
+
+// ---- For the launches ----
+
+/// The address of a tensor's first element; null for a null value.
+MlirValue emit_tensor_address(qopt_entry_writer *w, MlirValue value);
+MlirValue emit_weight_address(qopt_entry_writer *w, int place);
+/// Opens a branch that runs unless the call has failed.
+qopt_scope emit_if_ok(qopt_entry_writer *w);
+/// Makes `status` the call's, with the op's place before its message if it is a failure.
+void emit_check(qopt_entry_writer *w, MlirOperation op, MlirValue status);
+
+/// Generates the kernel on first use.
+const qopt_kernel_code *qopt_code_of_call(qopt_entry_writer *w, MlirOperation call);
+MlirValue emit_kernel_context(qopt_entry_writer *w, MlirOperation call);
+/// Fails the call if the kernel met an index out of range.
+void emit_fault_check(qopt_entry_writer *w, MlirOperation call);
+
+/// Adds a launch to the report, and returns its list of ops.
+json_t *qopt_report_launch(qopt_entry_writer *w, const char *name, const char *kind,
+                           const char *impl);
+void qopt_report_kernel_ops(json_t *ops, MlirOperation call);
+
+/// Launches a linear with its epilogues, or another op of the library class.
+void emit_linear(qopt_entry_writer *w, MlirOperation linear);
+void emit_embedding_bag(qopt_entry_writer *w, MlirOperation bag);
+
+/// Fails the call if the dynamic sizes make a length negative, or a slice overrun.
+void emit_size_checks(qopt_entry_writer *w, MlirOperation function);
+/// Fails the call with "PLACE: WHAT VALUE is not in [0, LIMIT)".
+void emit_range_failure(qopt_entry_writer *w, MlirOperation op, const char *what, MlirValue value,
+                        MlirValue limit);
+
+/// The number of the 8-byte word at which a field of a runtime struct starts.
+#define QOPT_WORD(type, field) (offsetof(type, field) / sizeof(int64_t))
+#define QOPT_WORDS(type) (sizeof(type) / sizeof(int64_t))

@@ -1,0 +1,203 @@
+#include "lowering/kernel.h"
+
+#include "dialect/kernel.h"
+#include "lowering/formats.h"
+#include "lowering/sweep.h"
+
+typedef struct kernel_writer {
+  const qopt_emitter *in_module;
+  MlirOperation kernel;
+  qopt_schedule schedule;
+  qopt_sizes sizes;
+  int num_arguments, num_pointers; ///< The pointers are the arguments, results and fault words.
+  qopt_label rows_symbol;
+} kernel_writer;
+
+static void note_sizes(qopt_sizes *sizes, qopt_dim dim) {
+  qopt_polynomial polynomial = qopt_dim_expand(dim);
+  for (int t = 0; t < polynomial.num_terms; t++) {
+    for (int i = 0; i < polynomial.terms[t].num_factors; i++) {
+      qopt_factor factor = polynomial.terms[t].factors[i];
+      if (factor.divisor)
+        note_sizes(sizes, factor.of);
+      else if (qopt_size_index(sizes, factor.of) < 0 && sizes->count < QOPT_MAX_SIZES)
+        sizes->names[sizes->count++] = factor.of;
+    }
+  }
+}
+
+static void note_value_sizes(qopt_sizes *sizes, MlirValue value) {
+  qopt_shape shape = qopt_shape_of(value);
+  for (int axis = 0; axis < shape.rank; axis++)
+    note_sizes(sizes, shape.dims[axis]);
+}
+
+static void collect_sizes(kernel_writer *w) {
+  MlirBlock body = qopt_body(w->kernel);
+  QOPT_EACH_OP(op, body) {
+    for (int i = 0; i < qopt_num_operands(op); i++)
+      note_value_sizes(&w->sizes, qopt_operand(op, i));
+    qopt_op_kind kind = qopt_kind(op);
+    if (kind == QOPT_OP_SPLAT || kind == QOPT_OP_SLICE)
+      note_sizes(&w->sizes, qopt_as_dim(qopt_attr(op, kind == QOPT_OP_SPLAT ? "value" : "start")));
+    for (int axis = 0; kind == QOPT_OP_STRIDED && axis < qopt_shape_of(qopt_result(op)).rank;
+         axis++)
+      note_sizes(&w->sizes, qopt_as_dim(mlirArrayAttrGetElement(qopt_attr(op, "strides"), axis)));
+  }
+  for (ptrdiff_t i = 0; i < arrlen(w->schedule.homes); i++) {
+    const qopt_home *home = &w->schedule.homes[i];
+    for (int axis = 0; home->is_strided && axis < home->map.count; axis++)
+      note_sizes(&w->sizes, home->map.axes[axis].stride);
+  }
+}
+
+static void emit_tile(kernel_writer *w, qopt_puller *p, qopt_range rows) {
+  qopt_emitter *e = p->e;
+  for (ptrdiff_t i = 0; i < arrlen(w->schedule.homes); i++) {
+    const qopt_home *home = &w->schedule.homes[i];
+    struct qopt_home_state state = {0};
+    if (home->result >= 0) {
+      state.address = emit_parameter(e, w->num_arguments + home->result);
+    } else {
+      MlirType element = memory_type(e, qopt_home_format(home));
+      MlirValue scratch = emit_stack_slot(e, element, home->length * w->schedule.tile_rows);
+      state.address =
+          emit_address(e, scratch, element, emit_index_mul(e, rows.begin, -home->length));
+    }
+    arrput(p->homes, state);
+  }
+  for (ptrdiff_t i = 0; i < arrlen(w->schedule.sweeps); i++)
+    emit_sweep(p, &w->schedule.sweeps[i], rows);
+}
+
+/// rows(pointers..., sizes..., begin, end) runs the row program on a range of rows.
+static bool emit_rows_function(kernel_writer *w) {
+  const qopt_schedule *schedule = &w->schedule;
+  MlirType *types = NULL;
+  for (int i = 0; i < w->num_pointers + w->sizes.count + 2; i++)
+    arrput(types, i < w->num_pointers ? w->in_module->ptr : w->in_module->i64);
+  int count = (int)arrlen(types);
+  qopt_emitter e =
+      emit_function(w->in_module, w->rows_symbol.text,
+                    (qopt_signature){.parameters = types, .count = count}, QOPT_FUNCTION_KERNEL);
+  arrfree(types);
+  e.sizes = &w->sizes;
+  for (int i = 0; i < w->sizes.count; i++)
+    e.size_values[i] = emit_parameter(&e, w->num_pointers + i);
+  qopt_puller p = {&e, schedule, .fault = emit_parameter(&e, w->num_pointers - 1)};
+  for (int i = 0; i < w->num_arguments; i++)
+    arrput(p.arguments, emit_parameter(&e, i));
+
+  // An epilogue is given any rows. Other kernels get whole tiles, and perhaps a short last one.
+  bool has_tiles = qopt_kernel_epilogue(w->kernel) < 0;
+  if (has_tiles && schedule->rows <= schedule->tile_rows) {
+    emit_tile(w, &p,
+              (qopt_range){emit_i64(&e, 0), emit_i64(&e, schedule->rows), schedule->rows,
+                           schedule->rows});
+  } else {
+    MlirValue end = emit_parameter(&e, count - 1);
+    qopt_scope loop = emit_for(&e, emit_parameter(&e, count - 2), end, schedule->tile_rows);
+    qopt_range rows = {loop.index, emit_with(&e, "arith.addi", loop.index, schedule->tile_rows),
+                       has_tiles ? qopt_dim_gcd(schedule->tile_rows, schedule->rows) : 1,
+                       schedule->tile_rows};
+    if (rows.multiple != schedule->tile_rows) {
+      rows.end = emit_min(&e, rows.end, end);
+      rows.length = QOPT_DIM_INVALID;
+    }
+    emit_tile(w, &p, rows);
+    emit_end(&e, loop);
+  }
+  emit_return(&e, QOPT_NO_VALUE);
+  arrfree(p.arguments);
+  arrfree(p.homes);
+  arrfree(p.known);
+  return !p.failed;
+}
+
+/// Reads the context, which is the first parameter, into arguments for the rows function.
+static MlirValue *unpack_context(const kernel_writer *w, qopt_emitter *e) {
+  MlirValue *arguments = NULL;
+  for (int i = 0; i < w->num_pointers + w->sizes.count; i++)
+    arrput(arguments,
+           emit_load_word(e, i < w->num_pointers ? e->ptr : e->i64, emit_parameter(e, 0), i));
+  e->sizes = &w->sizes;
+  for (int i = 0; i < w->sizes.count; i++)
+    e->size_values[i] = arguments[w->num_pointers + i];
+  return arguments;
+}
+
+static void call_rows(const kernel_writer *w, qopt_emitter *e, MlirValue *arguments,
+                      MlirValue begin, MlirValue end) {
+  arrput(arguments, begin);
+  arrput(arguments, end);
+  emit_call(e, w->rows_symbol.text, (MlirType){NULL}, arguments, (int)arrlen(arguments));
+  arrfree(arguments);
+}
+
+static void emit_task_function(const kernel_writer *w, const char *symbol) {
+  const qopt_emitter *m = w->in_module;
+  qopt_emitter e = emit_function(
+      m, symbol, (qopt_signature){.parameters = (MlirType[]){m->ptr, m->i64, m->i64}, .count = 3},
+      QOPT_FUNCTION_PLAIN);
+  MlirValue *arguments = unpack_context(w, &e);
+  MlirValue end = emit_index_mul(&e, emit_parameter(&e, 2), w->schedule.tile_rows);
+  call_rows(w, &e, arguments, emit_index_mul(&e, emit_parameter(&e, 1), w->schedule.tile_rows),
+            emit_min(&e, end, emit_dim(&e, w->schedule.rows)));
+  emit_return(&e, QOPT_NO_VALUE);
+}
+
+/// Each row of the tile is a range of the kernel's rows. The linear's result is addressed as if
+/// all of it were in memory, at whatever address puts that range where the tile has it.
+static void emit_epilogue_function(const kernel_writer *w, const char *symbol, int index) {
+  enum { CONTEXT, TILE, STRIDE, M_BEGIN, M_END, N_BEGIN, N_END, COUNT };
+  const qopt_emitter *m = w->in_module;
+  MlirType types[COUNT] = {m->ptr, m->ptr, m->i64, m->i64, m->i64, m->i64, m->i64};
+  qopt_emitter e = emit_function(m, symbol, (qopt_signature){.parameters = types, .count = COUNT},
+                                 QOPT_FUNCTION_PLAIN);
+  MlirValue *arguments = unpack_context(w, &e);
+  qopt_shape shape = qopt_shape_of(mlirBlockGetArgument(qopt_body(w->kernel), index));
+  qopt_dim row_length = qopt_dim_exact_div(qopt_shape_count(shape), w->schedule.rows);
+
+  qopt_scope row = emit_for(&e, emit_parameter(&e, M_BEGIN), emit_parameter(&e, M_END), 1);
+  MlirValue start = emit_index_mul(&e, row.index, qopt_last_dim(shape));
+  MlirValue begin = emit_add(&e, start, emit_parameter(&e, N_BEGIN));
+  MlirValue end = emit_add(&e, start, emit_parameter(&e, N_END));
+  MlirValue in_tile = emit_mul(&e, emit_sub(&e, row.index, emit_parameter(&e, M_BEGIN)),
+                               emit_parameter(&e, STRIDE));
+  arguments[index] =
+      emit_address(&e, emit_parameter(&e, TILE), e.f32, emit_sub(&e, in_tile, begin));
+  call_rows(w, &e, arguments, emit_index_div(&e, begin, row_length),
+            emit_index_div(&e, end, row_length));
+  emit_end(&e, row);
+  emit_return(&e, QOPT_NO_VALUE);
+}
+
+bool emit_kernel(const qopt_emitter *in_module, MlirOperation kernel, qopt_kernel_code *code) {
+  MlirBlock body = qopt_body(kernel);
+  int epilogue = qopt_kernel_epilogue(kernel);
+  kernel_writer w = {in_module, kernel, .num_arguments = (int)mlirBlockGetNumArguments(body),
+                     .rows_symbol = qopt_labelf("%s.rows", qopt_function_name(kernel))};
+  w.num_pointers = w.num_arguments + qopt_num_operands(mlirBlockGetTerminator(body)) + 1;
+  *code = (qopt_kernel_code){
+      qopt_labelf("%s.%s", qopt_function_name(kernel), epilogue < 0 ? "task" : "tile")};
+  bool ok = qopt_schedule_kernel(kernel, &w.schedule);
+  if (ok) {
+    collect_sizes(&w);
+    ok = emit_rows_function(&w);
+  }
+  if (ok) {
+    if (epilogue < 0)
+      emit_task_function(&w, code->symbol.text);
+    else
+      emit_epilogue_function(&w, code->symbol.text, epilogue);
+    for (int i = 0; i < w.sizes.count; i++)
+      arrput(code->sizes, w.sizes.names[i]);
+    code->tiles = qopt_dim_ceil_div(w.schedule.rows, w.schedule.tile_rows);
+    code->tile_cost = qopt_dim_mul(w.schedule.row_cost, w.schedule.tile_rows);
+    ptrdiff_t sweeps = arrlen(w.schedule.sweeps);
+    code->description = qopt_labelf("generated row program, %td sweep%s, %s", sweeps,
+                                    sweeps == 1 ? "" : "s", qopt_isa_name(in_module->isa));
+  }
+  qopt_schedule_free(&w.schedule);
+  return ok;
+}

@@ -1,0 +1,56 @@
+#include "lowering/lowering.h"
+
+#include "lowering/entry.h"
+
+#include <stdlib.h>
+
+qopt_label qopt_entry_symbol(int index) {
+  return qopt_labelf("qopt.entry.%d", index);
+}
+
+static void free_interface(void *interface) {
+  qopt_interface_free(interface);
+  free(interface);
+}
+
+static bool emit_entries(qopt_module_writer *w, const MlirOperation *functions) {
+  for (int i = 0, index = 0; i < arrlen(functions); i++)
+    if (qopt_is_entry(functions[i]) && !emit_entry(w, functions[i], index++))
+      return false;
+  return true;
+}
+
+bool qopt_lower(qopt_context *context, MlirOperation module, qopt_lowered *lowered) {
+  if (lowered->is_lowered)
+    return true;
+  qopt_lowered_free(lowered);
+  lowered->kernels = json_array();
+  lowered->interface =
+      qopt_context_own(context, calloc(1, sizeof *lowered->interface), free_interface);
+  if (!lowered->interface)
+    return qopt_op_error(module, "cannot be lowered: out of memory");
+  if (!qopt_interface_init(lowered->interface, module))
+    return false;
+
+  MlirOperation *sources = qopt_list_ops(qopt_body(module));
+  qopt_module_writer w = {.weights = {context, lowered}};
+  emit_init(&w.e, context, module, lowered->isa);
+  bool ok = lowered->is_lowered = emit_entries(&w, sources);
+  if (ok) {
+    qopt_discard_unplaced(&w.weights, module);
+    for (ptrdiff_t i = 0; i < arrlen(sources); i++)
+      mlirOperationDestroy(sources[i]);
+  }
+  for (ptrdiff_t i = 0; i < hmlen(w.kernels); i++)
+    arrfree(w.kernels[i].value.sizes);
+  hmfree(w.kernels);
+  shfree(w.weights.places);
+  arrfree(sources);
+  return ok;
+}
+
+void qopt_lowered_free(qopt_lowered *lowered) {
+  arrfree(lowered->weights);
+  json_decref(lowered->kernels);
+  lowered->kernels = NULL;
+}

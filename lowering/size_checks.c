@@ -1,0 +1,60 @@
+// What the verifier could not prove of dynamic sizes is checked at the start of each call.
+#include "dialect/kernel.h"
+#include "lowering/entry.h"
+
+/// `value` must be in [0, limit), unless `count` is zero.
+typedef struct range_check {
+  struct {
+    qopt_dim value, limit, count;
+  } key;
+} range_check;
+
+static void require(qopt_entry_writer *w, range_check **done, MlirOperation op, const char *what,
+                    range_check check) {
+  qopt_emitter *e = &w->e;
+  if (hmgeti(*done, check.key) >= 0)
+    return;
+  hmputs(*done, check);
+  qopt_scope sound = emit_if_ok(w);
+  MlirValue value = emit_dim(e, check.key.value), limit = emit_dim(e, check.key.limit);
+  MlirValue is_read = emit_compare(e, QOPT_CMPI_NE, emit_dim(e, check.key.count), emit_i64(e, 0));
+  qopt_scope outside =
+      emit_if(e, emit_binary(e, "arith.andi", is_read,
+                             emit_compare(e, QOPT_CMPI_UNSIGNED_GE, value, limit)));
+  emit_range_failure(w, op, what, value, limit);
+  emit_end(e, outside);
+  emit_end(e, sound);
+}
+
+static void check_op(qopt_entry_writer *w, range_check **done, MlirOperation op) {
+  if (qopt_kind(op) == QOPT_OP_CALL)
+    QOPT_EACH_OP(inner, qopt_body(qopt_callee(op)))
+      check_op(w, done, inner);
+  if (qopt_class(op) == QOPT_CLASS_OTHER)
+    return;
+  qopt_shape shape = qopt_shape_of(qopt_result(op));
+  for (int axis = 0; axis < shape.rank; axis++)
+    if (!qopt_dim_is_static(shape.dims[axis]) && !qopt_dim_at_most(0, shape.dims[axis]))
+      require(w, done, op, "with these inputs, the length",
+              (range_check){{shape.dims[axis], QOPT_MAX_ELEMENTS, 1}});
+  if (qopt_kind(op) != QOPT_OP_SLICE)
+    return;
+
+  int axis = qopt_axis_of(op);
+  qopt_dim limit = qopt_shape_of(qopt_operand(op, 0)).dims[axis], count = shape.dims[axis];
+  qopt_dim first = qopt_as_dim(qopt_attr(op, "start"));
+  qopt_dim last =
+      qopt_dim_add(first, qopt_dim_mul(qopt_dim_sub(count, 1), qopt_int_of(op, "step", 1)));
+  if (!qopt_dim_at_most(0, first))
+    require(w, done, op, "index", (range_check){{first, limit, count}});
+  if (!qopt_dim_at_most(qopt_dim_add(last, 1), limit))
+    require(w, done, op, "index", (range_check){{last, limit, count}});
+}
+
+void emit_size_checks(qopt_entry_writer *w, MlirOperation function) {
+  range_check *done = NULL;
+  if (w->sizes.count > 0)
+    QOPT_EACH_OP(op, qopt_body(function))
+      check_op(w, &done, op);
+  hmfree(done);
+}

@@ -1,0 +1,303 @@
+#include "lowering/sweep.h"
+
+#include "lowering/formats.h"
+
+#include <math.h>
+
+static int register_lanes(qopt_isa isa) {
+  return isa >= QOPT_ISA_AVX512 ? 16 : isa >= QOPT_ISA_AVX2 ? 8 : 4;
+}
+
+/// Several registers at once hide latency, and narrow to bytes with fewer shuffles.
+int qopt_sweep_lanes(qopt_isa isa) {
+  return isa == QOPT_ISA_PORTABLE ? QOPT_MAX_LANES / 2 : QOPT_MAX_LANES;
+}
+
+/// The width for runs of `length` elements; 0 stands for long ones.
+static int lanes_for(qopt_isa isa, qopt_dim length) {
+  int lanes = qopt_sweep_lanes(isa);
+  while (length != 0 && lanes / 2 >= length)
+    lanes /= 2;
+  bool half_fits = length > lanes && length < 8 * lanes && length % lanes == lanes / 2;
+  return half_fits ? lanes / 2 : lanes;
+}
+
+typedef struct sweeper sweeper;
+typedef void (*vector_fn)(sweeper *s, const qopt_position *at);
+
+struct sweeper {
+  qopt_puller *p;
+  qopt_emitter *e;
+  const qopt_sweep *sweep;
+  int lanes;
+  MlirValue *totals; ///< stb_ds array: a variable for each reduction.
+};
+
+// ---- Loops over elements ----
+
+static qopt_range scale_range(qopt_emitter *e, qopt_range rows, qopt_dim length) {
+  return (qopt_range){emit_index_mul(e, rows.begin, length), emit_index_mul(e, rows.end, length),
+                      qopt_dim_mul(rows.multiple, length), qopt_dim_mul(rows.length, length)};
+}
+
+static MlirValue first_lanes(qopt_emitter *e, MlirValue count, int lanes) {
+  return emit_compare(e, QOPT_CMPI_LT, emit_lane_numbers(e, e->i32, lanes),
+                      emit_splat(e, emit_resize(e, count, e->i32, false), lanes));
+}
+
+/// Whole vectors, then a masked one. `at` has the facts that hold for all of them.
+static void each_vector(sweeper *s, qopt_range run, qopt_position at, vector_fn visit) {
+  qopt_emitter *e = s->e;
+  bool is_static = run.length < QOPT_DIM_INVALID;
+  bool has_tail = !qopt_dim_divides(s->lanes, is_static ? run.length : run.multiple);
+  MlirValue length =
+      run.length != QOPT_DIM_INVALID ? emit_dim(e, run.length) : emit_sub(e, run.end, run.begin);
+  MlirValue whole = has_tail ? emit_with(e, "arith.andi", length, -s->lanes) : length;
+  at.lanes = s->lanes;
+  at.step = 1;
+  at.is_even = s->lanes > 1 && qopt_dim_divides(2, run.multiple);
+  at.is_local = s->sweep->is_local;
+
+  if (!is_static || run.length >= s->lanes) {
+    qopt_scope loop = emit_for(e, emit_i64(e, 0), whole, s->lanes);
+    at.first = emit_add(e, run.begin, loop.index);
+    visit(s, &at);
+    emit_end(e, loop);
+  }
+  if (has_tail) {
+    qopt_scope tail = emit_if(e, emit_compare(e, QOPT_CMPI_LT, whole, length));
+    at.first = emit_add(e, run.begin, whole);
+    at.mask = first_lanes(e, emit_sub(e, length, whole), s->lanes);
+    visit(s, &at);
+    emit_end(e, tail);
+  }
+}
+
+/// Visits a range so that no vector crosses a multiple of `line`.
+static void each_line(sweeper *s, qopt_range range, qopt_dim line, vector_fn visit) {
+  qopt_emitter *e = s->e;
+  bool has_whole_vectors = qopt_dim_divides(s->lanes, qopt_dim_gcd(range.multiple, line));
+  if (line == 0 || (has_whole_vectors && line == s->lanes)) {
+    each_vector(s, range,
+                (qopt_position){.line = has_whole_vectors ? s->lanes : 0, .is_aligned = true},
+                visit);
+    return;
+  }
+  bool has_whole_lines = qopt_dim_divides(line, range.multiple);
+  MlirValue last =
+      has_whole_lines ? range.end : emit_add(e, range.end, emit_dim(e, qopt_dim_sub(line, 1)));
+  qopt_scope loop =
+      emit_for(e, emit_index_div(e, range.begin, line), emit_index_div(e, last, line), 1);
+  qopt_range run = {emit_index_mul(e, loop.index, line), .multiple = line, .length = line};
+  run.end = emit_add(e, run.begin, emit_dim(e, line));
+  if (!has_whole_lines)
+    run = (qopt_range){emit_max(e, run.begin, range.begin), emit_min(e, run.end, range.end),
+                       qopt_dim_gcd(range.multiple, line), QOPT_DIM_INVALID};
+  each_vector(s, run,
+              (qopt_position){.line = line, .is_aligned = has_whole_lines || has_whole_vectors},
+              visit);
+  emit_end(e, loop);
+}
+
+// ---- Reductions ----
+
+static MlirOperation reduce_op(const sweeper *s, ptrdiff_t index) {
+  return qopt_producer(s->p->schedule->homes[s->sweep->reduces[index]].value);
+}
+
+/// Magnitudes order as integers, with NaN above Inf. So absmax is one integer instruction.
+static MlirValue combine(qopt_emitter *e, MlirOperation reduce, MlirValue x, MlirValue y) {
+  qopt_reduce_kind kind = qopt_reduce_kind_of(reduce);
+  if (kind == QOPT_SUM)
+    return emit_add(e, x, y);
+  if (kind == QOPT_ABSMAX)
+    return emit_reinterpret(e, emit_max(e, emit_reinterpret(e, x), emit_reinterpret(e, y)));
+  if (is_float(x))
+    return emit_binary(e, kind == QOPT_MAX ? "arith.maximumf" : "arith.minimumf", x, y);
+  if (qopt_same(element_of(x), e->i1))
+    return emit_binary(e, kind == QOPT_MAX ? "arith.ori" : "arith.andi", x, y);
+  return kind == QOPT_MAX ? emit_max(e, x, y) : emit_min(e, x, y);
+}
+
+static MlirValue identity(qopt_emitter *e, MlirOperation reduce, int lanes) {
+  qopt_reduce_kind kind = qopt_reduce_kind_of(reduce);
+  qopt_format format = qopt_format_of(qopt_result(reduce));
+  const qopt_format_info *info = qopt_format_describe(format);
+  uint64_t code = 0;
+  if (kind == QOPT_MAX || kind == QOPT_MIN) {
+    double extreme = kind == QOPT_MAX ? -INFINITY : INFINITY;
+    code = qopt_format_encode(format, info->is_float ? extreme : info->min, false);
+    code -= !info->is_float && kind == QOPT_MIN; // The lowest integer, less one, is the highest.
+  }
+  return emit_code(e, format, code, lanes);
+}
+
+static void clear_totals(sweeper *s) {
+  for (ptrdiff_t i = 0; i < arrlen(s->sweep->reduces); i++)
+    emit_store(s->e, identity(s->e, reduce_op(s, i), s->lanes), s->totals[i], QOPT_NO_VALUE);
+}
+
+static MlirType total_type(const sweeper *s, ptrdiff_t index, int lanes) {
+  return vector_of(register_type(s->e, qopt_format_of(qopt_result(reduce_op(s, index)))), lanes);
+}
+
+static MlirValue load_total(sweeper *s, ptrdiff_t index) {
+  return emit_load(s->e, total_type(s, index, s->lanes), s->totals[index], QOPT_NO_VALUE);
+}
+
+/// The body of every sweep.
+static void visit_elements(sweeper *s, const qopt_position *at) {
+  qopt_emitter *e = s->e;
+  qopt_pull_reset(s->p);
+  for (ptrdiff_t i = 0; i < arrlen(s->sweep->stores); i++) {
+    int home = s->sweep->stores[i];
+    qopt_store_home(s->p, home, qopt_pull(s->p, s->p->schedule->homes[home].value, at), at);
+  }
+  for (ptrdiff_t i = 0; i < arrlen(s->sweep->reduces); i++) {
+    MlirOperation reduce = reduce_op(s, i);
+    MlirValue x = qopt_pull(s->p, qopt_operand(reduce, 0), at), total = load_total(s, i);
+    if (qopt_reduce_kind_of(reduce) == QOPT_ABSMAX)
+      x = emit_unary(e, "math.absf", x);
+    MlirValue next = combine(e, reduce, total, x);
+    emit_store(e, qopt_present(at->mask) ? emit_select(e, at->mask, next, total) : next,
+               s->totals[i], QOPT_NO_VALUE);
+  }
+}
+
+/// The block's extent along the reduced axis, as indices into [outer * length].
+static qopt_range block_range(qopt_emitter *e, const qopt_reduction *r, MlirValue block) {
+  if (!r->is_ragged) {
+    MlirValue begin = emit_index_mul(e, block, r->block);
+    return (qopt_range){begin, emit_add(e, begin, emit_dim(e, r->block)), r->block, r->block};
+  }
+  MlirValue axis = emit_index_mul(e, emit_index_div(e, block, r->blocks), r->length);
+  MlirValue begin = emit_index_mul(e, emit_index_mod(e, block, r->blocks), r->block);
+  MlirValue end = emit_min(e, emit_add(e, begin, emit_dim(e, r->block)), emit_dim(e, r->length));
+  return (qopt_range){emit_add(e, axis, begin), emit_add(e, axis, end),
+                      qopt_dim_gcd(r->length, r->block), QOPT_DIM_INVALID};
+}
+
+/// Along an outer axis, each lane keeps its own total.
+static void reduce_columns(sweeper *s, const qopt_position *results) {
+  qopt_emitter *e = s->e;
+  const qopt_reduction *r = &s->sweep->reduction;
+  qopt_range block = block_range(e, r, emit_index_div(e, results->first, r->inner));
+  MlirValue column = emit_index_mod(e, results->first, r->inner);
+  clear_totals(s);
+  qopt_scope loop = emit_for(e, block.begin, block.end, 1);
+  qopt_position at = *results;
+  at.first = emit_add(e, emit_index_mul(e, loop.index, r->inner), column);
+  visit_elements(s, &at);
+  emit_end(e, loop);
+  for (ptrdiff_t i = 0; i < arrlen(s->sweep->reduces); i++)
+    qopt_store_home(s->p, s->sweep->reduces[i], load_total(s, i), results);
+}
+
+static void reduce_one_block(sweeper *s, MlirValue number) {
+  const qopt_reduction *r = &s->sweep->reduction;
+  qopt_range block = block_range(s->e, r, number);
+  clear_totals(s);
+  if (s->sweep->line != 0 && !qopt_dim_divides(r->length, s->sweep->line)) {
+    each_line(s, block, s->sweep->line, visit_elements);
+    return;
+  }
+  bool is_aligned = !r->is_ragged || qopt_dim_divides(s->lanes, r->block);
+  each_vector(s, block, (qopt_position){.line = r->length, .is_aligned = is_aligned},
+              visit_elements);
+}
+
+/// Totals `count` registers at once: lane i of the result combines all the lanes of register i.
+static MlirValue transposing_tree(qopt_emitter *e, MlirOperation reduce, MlirValue *registers,
+                                  int count) {
+  for (int left = count; left > 1; left /= 2)
+    for (int i = 0; i < left / 2; i++)
+      registers[i] = combine(
+          e, reduce, emit_take_lanes(e, registers[2 * i], registers[2 * i + 1], 0, 2, count),
+          emit_take_lanes(e, registers[2 * i], registers[2 * i + 1], 1, 2, count));
+  return registers[0];
+}
+
+/// Along the last axis, each block leaves one register, and a tree finishes a group of them.
+static void reduce_blocks(sweeper *s, qopt_range blocks) {
+  qopt_emitter *e = s->e;
+  int group = s->lanes < register_lanes(e->isa) ? s->lanes : register_lanes(e->isa);
+  ptrdiff_t count = arrlen(s->sweep->reduces);
+  MlirValue *partials = NULL;
+  for (ptrdiff_t i = 0; i < count; i++)
+    arrput(partials, emit_stack_slot(e, total_type(s, i, group), group));
+
+  qopt_scope groups = emit_for(e, blocks.begin, blocks.end, group);
+  qopt_position results = {group, .first = groups.index, .step = 1};
+  MlirValue size = emit_i64(e, group);
+  if (!qopt_dim_divides(group, blocks.multiple)) {
+    size = emit_min(e, size, emit_sub(e, blocks.end, groups.index));
+    results.mask = first_lanes(e, size, group);
+  }
+  qopt_scope member = emit_for(e, emit_i64(e, 0), size, 1);
+  reduce_one_block(s, emit_add(e, groups.index, member.index));
+  for (ptrdiff_t i = 0; i < count; i++) {
+    MlirValue total = load_total(s, i);
+    for (int half = s->lanes / 2; half >= group; half /= 2)
+      total = combine(e, reduce_op(s, i), emit_take_lanes(e, total, total, 0, 1, half),
+                      emit_take_lanes(e, total, total, half, 1, half));
+    emit_store(e, total, emit_address(e, partials[i], type_of(total), member.index), QOPT_NO_VALUE);
+  }
+  emit_end(e, member);
+
+  for (ptrdiff_t i = 0; i < count; i++) {
+    MlirType type = total_type(s, i, group);
+    MlirValue registers[QOPT_MAX_LANES];
+    for (int k = 0; k < group; k++) // Those past `size` hold leftovers, which end up masked off.
+      registers[k] =
+          emit_load(e, type, emit_address(e, partials[i], type, emit_i64(e, k)), QOPT_NO_VALUE);
+    qopt_store_home(s->p, s->sweep->reduces[i],
+                    transposing_tree(e, reduce_op(s, i), registers, group), &results);
+  }
+  emit_end(e, groups);
+  arrfree(partials);
+}
+
+static void emit_reductions(sweeper *s, qopt_range rows) {
+  qopt_emitter *e = s->e;
+  const qopt_reduction *r = &s->sweep->reduction;
+  qopt_dim line = s->sweep->line;
+  qopt_range results = scale_range(e, rows, s->p->schedule->homes[s->sweep->reduces[0]].length);
+  if (r->inner != 1)
+    line = qopt_dim_gcd(line, r->inner);
+  else if (line == 0 || qopt_dim_divides(r->length, line))
+    line = r->block;
+  s->lanes = lanes_for(e->isa, line);
+  for (ptrdiff_t i = 0; i < arrlen(s->sweep->reduces); i++)
+    arrput(s->totals, emit_stack_slot(e, total_type(s, i, s->lanes), 1));
+  if (r->inner != 1)
+    each_line(s, results, line, reduce_columns);
+  else
+    reduce_blocks(s, results);
+  arrfree(s->totals);
+}
+
+static void emit_stores(sweeper *s, qopt_range rows) {
+  const qopt_home *homes = s->p->schedule->homes;
+  qopt_range range = scale_range(s->e, rows, homes[s->sweep->stores[0]].length);
+  qopt_dim line = s->sweep->line;
+  s->lanes = lanes_for(s->e->isa, line                               ? line
+                                  : range.length == QOPT_DIM_INVALID ? 0
+                                                                     : range.length);
+  for (ptrdiff_t i = 0; i < arrlen(s->sweep->stores); i++) {
+    if (qopt_format_bits(qopt_home_format(&homes[s->sweep->stores[i]])) > 4)
+      continue;
+    // A tile starts on a byte. It may end inside one, and so may a line, if it is odd.
+    if (!qopt_dim_divides(2, qopt_dim_gcd(line, range.multiple)))
+      s->lanes = 1;
+  }
+  each_line(s, range, line, visit_elements);
+}
+
+void emit_sweep(qopt_puller *p, const qopt_sweep *sweep, qopt_range rows) {
+  sweeper s = {p, p->e, sweep};
+  (sweep->reduces ? emit_reductions : emit_stores)(&s, rows);
+  for (ptrdiff_t i = 0; i < arrlen(sweep->stores); i++)
+    p->homes[sweep->stores[i]].is_filled = true;
+  for (ptrdiff_t i = 0; i < arrlen(sweep->reduces); i++)
+    p->homes[sweep->reduces[i]].is_filled = true;
+}

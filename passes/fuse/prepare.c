@@ -1,0 +1,202 @@
+#include "dialect/quantized.h"
+#include "passes/cleanup.h"
+#include "passes/fuse/fuse.h"
+
+#include <string.h>
+
+enum {
+  SERIAL_ELEMENTS = 1 << 16, ///< A longer reduction to one value is worth sharing among threads.
+  PARTIAL_ELEMENTS = 1 << 13,
+  NARROWEST_PART = 8 ///< Of a concat that kernels read with whole vectors.
+};
+
+/// A cast to the same format. Fused into its producer, it costs nothing.
+static MlirValue copy(qopt_builder *b, MlirValue value) {
+  if (qopt_present(qopt_producer(value)))
+    b->loc = mlirValueGetLocation(value);
+  return qopt_build(b, "qopt.cast", QOPT_OPERANDS(value), QOPT_RESULT(mlirValueGetType(value)));
+}
+
+// ---- Reductions ----
+
+/// Kernels reduce one run of axes at a time. A reduction to one value first leaves partial results.
+static void split_reduction(qopt_builder *b, MlirOperation op) {
+  MlirValue source = qopt_operand(op, 0);
+  qopt_shape shape = qopt_shape_of(source);
+  qopt_block block = qopt_block_canonical(qopt_block_of(op), shape);
+  int first = 0, last = shape.rank - 1;
+  while (first < last && block.size[first] == 1)
+    first++;
+  while (first < last && block.size[last] == 1)
+    last--;
+
+  qopt_reduction reduction;
+  qopt_block early, late = block;
+  if (!qopt_reduction_of(op, &reduction)) {
+    early = qopt_block_along(shape.rank, first, block.size[first], 1);
+    late.size[first] = 1;
+  } else if (qopt_count_of(qopt_result(op)) == 1 && reduction.length > SERIAL_ELEMENTS &&
+             (first < last || qopt_dim_is_static(reduction.length))) {
+    early =
+        qopt_block_along(shape.rank, last, first < last ? QOPT_WHOLE_AXIS : PARTIAL_ELEMENTS, 1);
+  } else {
+    return;
+  }
+  qopt_reduce_kind kind = qopt_reduce_kind_of(op);
+  MlirValue total = qopt_reduce(b, kind, qopt_reduce(b, kind, source, early), late);
+  qopt_replace_op(op, total);
+  if (!qopt_reduction_of(qopt_producer(total), &reduction)) {
+    qopt_builder next = qopt_builder_before(b->context, qopt_producer(total));
+    split_reduction(&next, qopt_producer(total));
+  }
+}
+
+// ---- Segments ----
+
+/// If a linear's users are all ranges of its columns, it can deliver each separately.
+static void mark_segments(qopt_builder *b, MlirOperation linear) {
+  int last = qopt_shape_of(qopt_result(linear)).rank - 1;
+  QOPT_EACH_USE(use, qopt_result(linear)) {
+    MlirOperation slice = mlirOpOperandGetOwner(use);
+    if (qopt_kind(slice) != QOPT_OP_SLICE || qopt_axis_of(slice) != last ||
+        qopt_int_of(slice, "step", 1) != 1 || qopt_int_of(slice, "start", -1) < 0 ||
+        !qopt_dim_is_static(qopt_last_dim(qopt_shape_of(qopt_result(slice)))))
+      return;
+  }
+  QOPT_EACH_USE(use, qopt_result(linear))
+    qopt_set_attr(mlirOpOperandGetOwner(use), "segment", qopt_flag_attr(b->mlir, true));
+}
+
+// ---- Values that must be in memory ----
+
+bool qopt_is_placed_concat(MlirOperation op) {
+  return qopt_kind(op) == QOPT_OP_CONCAT && qopt_has_attr(op, "placed");
+}
+
+static void place_concat(qopt_context *context, MlirOperation concat) {
+  if (qopt_is_placed_concat(concat) || qopt_format_bits(qopt_format_of(qopt_result(concat))) < 6)
+    return;
+  qopt_builder b = qopt_builder_before(context, concat);
+  for (int i = 0; i < qopt_num_operands(concat); i++)
+    mlirOperationSetOperand(concat, i, copy(&b, qopt_operand(concat, i)));
+  qopt_set_attr(concat, "placed", qopt_flag_attr(b.mlir, true));
+}
+
+static bool has_narrow_parts(MlirOperation concat) {
+  for (int i = 0; i < qopt_num_operands(concat); i++) {
+    qopt_shape shape = qopt_shape_of(qopt_operand(concat, i));
+    if (!qopt_dim_divides(NARROWEST_PART, qopt_shape_span(shape, qopt_axis_of(concat), shape.rank)))
+      return true;
+  }
+  return false;
+}
+
+static bool is_dense(const qopt_layout *layout) {
+  return qopt_layout_stride(layout, 0, layout->shape.rank) == 1;
+}
+
+/// The matmul kernels take any strides for rows and columns, if 4-bit matrices start on bytes.
+static bool suits_matmul(const qopt_layout *layout, int batch_rank) {
+  bool is_nibbles = qopt_format_bits(qopt_format_of(layout->base)) == 4;
+  return qopt_layout_stride(layout, batch_rank, layout->shape.rank - 1) != QOPT_DIM_INVALID &&
+         (!is_nibbles || qopt_dim_divides(2, layout->offset));
+}
+
+/// Whether `value` is something that memory holds anyway, or a kernel's result could be.
+static bool is_storable(MlirValue value) {
+  MlirOperation op = qopt_producer(value);
+  qopt_op_kind kind = qopt_kind(op);
+  return qopt_class(op) != QOPT_CLASS_VIEW || qopt_is_segment(op) || kind == QOPT_OP_CONCAT ||
+         kind == QOPT_OP_GATHER;
+}
+
+static MlirValue skip_bitcasts(MlirValue value) {
+  MlirOperation op = qopt_produced_by(value, QOPT_OP_BITCAST);
+  return qopt_present(op) && qopt_class(op) == QOPT_CLASS_OTHER
+             ? skip_bitcasts(qopt_layout_of(qopt_operand(op, 0)).base)
+             : value;
+}
+
+static bool is_given(MlirValue value) {
+  qopt_op_kind kind = qopt_kind(qopt_producer(value));
+  return mlirValueIsABlockArgument(value) || kind == QOPT_OP_CONSTANT || kind == QOPT_OP_SPLAT;
+}
+
+typedef struct claim {
+  const void *key; ///< A buffer that a result of the function already is.
+} claim;
+
+/// A result must be the whole of a buffer that this call fills, and the only result to be so.
+static bool can_be_result(const qopt_layout *layout, claim **claimed) {
+  MlirValue owner = skip_bitcasts(layout->base);
+  if (!is_dense(layout) || is_given(owner) || hmgeti(*claimed, owner.ptr) >= 0 ||
+      qopt_dim_mul(qopt_shape_count(layout->shape),
+                   qopt_format_bytes(qopt_format_of(layout->base), 2)) !=
+          qopt_dim_mul(qopt_count_of(owner), qopt_format_bytes(qopt_format_of(owner), 2)))
+    return false;
+  hmputs(*claimed, (claim){owner.ptr});
+  return true;
+}
+
+static bool can_use_in_place(MlirOperation user, MlirValue value, const qopt_layout *layout,
+                             claim **claimed) {
+  if (!is_storable(layout->base))
+    return false;
+  if (qopt_kind(user) == QOPT_OP_RETURN)
+    return can_be_result(layout, claimed);
+  if (qopt_kind(user) == QOPT_OP_LINEAR) {
+    qopt_quantized input = qopt_quantized_of(user, QOPT_ROLE_FIRST);
+    qopt_quantized weight = qopt_quantized_of(user, QOPT_ROLE_SECOND);
+    if (qopt_same(value, input.codes) || qopt_same(value, weight.codes))
+      return suits_matmul(layout, qopt_shape_of(weight.codes).rank - 2);
+  }
+  bool is_nibbles = qopt_format_bits(qopt_format_of(value)) == 4;
+  return is_dense(layout) && (!is_nibbles || qopt_dim_divides(2, layout->offset));
+}
+
+static void put_operands_in_memory(qopt_context *context, MlirOperation user, claim **claimed) {
+  for (int i = 0; i < qopt_num_operands(user); i++) {
+    MlirValue value = qopt_operand(user, i);
+    if (qopt_type_problem(mlirValueGetType(value)) || qopt_count_of(value) == 0)
+      continue;
+    qopt_layout layout = qopt_layout_of(value);
+    qopt_builder b = qopt_builder_before(context, user);
+    if (!can_use_in_place(user, value, &layout, claimed))
+      mlirOperationSetOperand(user, i, copy(&b, value));
+    else if (qopt_present(qopt_produced_by(layout.base, QOPT_OP_CONCAT)))
+      place_concat(context, qopt_producer(layout.base));
+  }
+}
+
+/// What has no elements needs no computing.
+static bool replace_if_empty(qopt_builder *b, MlirOperation op) {
+  if (!qopt_is_pure(op) || qopt_kind(op) == QOPT_OP_SPLAT || qopt_count_of(qopt_result(op)) != 0)
+    return false;
+  qopt_replace_op(op, qopt_splat_like(b, qopt_result(op), 0));
+  return true;
+}
+
+void qopt_prepare_for_fusion(qopt_context *context, MlirOperation function) {
+  MlirBlock body = qopt_body(function);
+  QOPT_EACH_OP(op, body) {
+    qopt_builder b = qopt_builder_before(context, op);
+    if (!replace_if_empty(&b, op) && qopt_kind(op) == QOPT_OP_REDUCE)
+      split_reduction(&b, op);
+  }
+  qopt_remove_dead_ops(body);
+
+  claim *claimed = NULL;
+  QOPT_EACH_OP(op, body) {
+    qopt_builder b = qopt_builder_before(context, op);
+    qopt_op_class op_class = qopt_class(op);
+    if (qopt_kind(op) == QOPT_OP_CONCAT && has_narrow_parts(op))
+      place_concat(context, op);
+    if (op_class == QOPT_CLASS_OTHER || op_class >= QOPT_CLASS_QUANTIZER)
+      put_operands_in_memory(context, op, &claimed);
+    if (qopt_kind(op) == QOPT_OP_LINEAR)
+      mark_segments(&b, op);
+    if (qopt_kind(op) == QOPT_OP_STRIDED)
+      qopt_set_attr(function, "qopt.strided", qopt_flag_attr(b.mlir, true));
+  }
+  hmfree(claimed);
+}
