@@ -164,8 +164,11 @@ int main(int argc, char **argv) {
     with.is_transposed |= flag == 't';
     with.is_cached |= flag == 'c';
   }
-  if (argc - optind < 3 || (with.n = strtol(argv[optind], NULL, 10)) < 1 ||
-      (with.k = strtol(argv[optind + 1], NULL, 10)) < 1) {
+  if (argc - optind >= 3) {
+    with.n = strtol(argv[optind], NULL, 10);
+    with.k = strtol(argv[optind + 1], NULL, 10);
+  }
+  if (with.n < 1 || with.k < 1) {
     fprintf(stderr, "usage: kernel_bench [-u] [-t] [-c] N K M[,M...] [CASE...]\n");
     return 2;
   }

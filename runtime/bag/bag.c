@@ -22,10 +22,10 @@ static const choice choices[] = {
 };
 
 static const choice *choose(qopt_isa isa) {
-  const choice *row = choices;
-  while (!qopt_isa_includes(isa, row->isa))
+  int row = 0;
+  while (row < QOPT_COUNT(choices) - 1 && !qopt_isa_includes(isa, choices[row].isa))
     row++;
-  return row;
+  return &choices[row];
 }
 
 const char *qopt_bag_describe(qopt_isa isa) {

@@ -89,10 +89,8 @@ INLINE void load_pair(qopt_format format, const uint8_t *from, float zero_point,
   if (format == QOPT_E4M3 || format == QOPT_E5M2) {
     int8_t __attribute__((vector_size(LANES * 2))) codes;
     memcpy(&codes, from, sizeof codes);
-    u16v halves = __builtin_convertvector(codes, u16v) << (format == QOPT_E4M3 ? 7 : 8);
-    // Bit 14 becomes clear except in NaN, the one magnitude that carries into it.
-    if (format == QOPT_E4M3)
-      halves ^= (halves + 0x80) & 0x4000;
+    u16v halves = __builtin_convertvector(codes, u16v);
+    halves = format == QOPT_E4M3 ? E4M3_TO_HALVES(halves) : halves << 8;
     values[0] = load_halves(&halves);
     values[1] = load_halves((const uint16_t *)&halves + LANES);
     return;

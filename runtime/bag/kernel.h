@@ -12,9 +12,9 @@ typedef struct qopt_bag_job {
 } qopt_bag_job;
 
 /// Each sums bags [begin, end) of a qopt_bag_job.
-void qopt_bag_kernel_portable(void *job, int64_t begin, int64_t end);
-void qopt_bag_kernel_avx2(void *job, int64_t begin, int64_t end);
-void qopt_bag_kernel_avx512(void *job, int64_t begin, int64_t end);
+void qopt_bag_kernel_portable(void *context, int64_t begin, int64_t end);
+void qopt_bag_kernel_avx2(void *context, int64_t begin, int64_t end);
+void qopt_bag_kernel_avx512(void *context, int64_t begin, int64_t end);
 
 static inline int64_t qopt_position_at(int64_t format, const void *positions, int64_t index) {
   return format == QOPT_I32 ? ((const int32_t *)positions)[index]

@@ -7,7 +7,7 @@
 #include <cpuid.h>
 #endif
 
-_Static_assert((int)QOPT_ONEDNN_COLUMNS == (int)QOPT_STRIP, "oneDNN multiplies whole strips");
+_Static_assert(QOPT_ONEDNN_COLUMNS - QOPT_STRIP == 0, "oneDNN multiplies whole strips");
 
 /// For bf16 and for bytes.
 static const qopt_onednn_bridge *bridges[2];

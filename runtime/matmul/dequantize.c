@@ -14,8 +14,7 @@ static void stage_values(const qopt_plan *plan, const qopt_strip *strip, int64_t
   stage->steps = stage->buffer;
   stage->step_count = qopt_min(plan->chunk_k, plan->w.k - first_k);
   stage->segment_steps = QOPT_CHUNK_STEPS;
-  stage->upcoming = strip->codes;
-  stage->upcoming_bytes = 0;
+  stage->fetcher = (qopt_fetcher){strip->codes, 0};
   for (int column = 0; column < QOPT_STRIP; column++)
     stage->terms[0].scales[column] = 1;
 

@@ -87,13 +87,18 @@ typedef struct qopt_rows {
   int64_t count;
 } qopt_rows;
 
+/// Spreads the fetching of the next chunk's weights over the steps of this one.
+typedef struct qopt_fetcher {
+  const uint8_t *next;
+  int64_t stride; ///< At most a cache line.
+} qopt_fetcher;
+
 /// One chunk of a strip, decoded.
 typedef struct qopt_stage {
   /// [column tile][step][tile_columns]. Where packed words are that already, it points at them.
   const void *steps;
   int64_t step_count, segment_steps;
-  const uint8_t *upcoming; ///< Packed weights to fetch while this chunk is multiplied.
-  int64_t upcoming_bytes;
+  qopt_fetcher fetcher;
   _Alignas(64) float buffer[QOPT_CHUNK_STEPS * QOPT_STRIP];
   qopt_column_terms terms[QOPT_MAX_SEGMENTS];
 } qopt_stage;
@@ -119,15 +124,20 @@ struct qopt_kernel {
   void (*stream)(const qopt_plan *plan, const qopt_strip *strip, int64_t k, const qopt_rows *rows,
                  void *totals);
   /// The same in two parts, for more rows.
-  void (*stage)(const qopt_plan *plan, const qopt_strip *strip, int64_t k, qopt_stage *stage);
-  void (*multiply)(const qopt_plan *plan, const qopt_stage *stage, const qopt_rows *rows,
-                   void *totals);
+  void (*stage)(const qopt_plan *plan, const qopt_strip *strip, int64_t k, int64_t rows,
+                qopt_stage *stage);
+  void (*multiply)(const qopt_plan *plan, qopt_stage *stage, const qopt_rows *rows, void *totals);
   /// For oneDNN: makes staged bytes signed, and adds to `totals` all but the sums of products.
   void (*swap_signs)(qopt_stage *stage, const qopt_rows *rows, void *totals);
   /// Turns totals into results, in place.
   void (*finish)(const qopt_plan *plan, const qopt_strip *strip, const float *row_scales,
                  int64_t rows, void *totals);
 };
+
+extern const qopt_kernel qopt_kernel_i8_avx512_vnni, qopt_kernel_i8_avx512,
+    qopt_kernel_i8_avx2_vnni, qopt_kernel_i8_avx2, qopt_kernel_i16_avx512, qopt_kernel_i16_avx2,
+    qopt_kernel_i16_portable, qopt_kernel_bf16_avx512_bf16, qopt_kernel_f32_avx512,
+    qopt_kernel_f32_avx2, qopt_kernel_f32_portable;
 
 /// The elements in a step.
 static inline int qopt_step_elements(int dot) {

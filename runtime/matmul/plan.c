@@ -22,11 +22,6 @@ enum {
   ZERO_POINTS = BIT(QOPT_FORMAT_NONE) | INTEGERS | BIT(QOPT_I32),
 };
 
-extern const qopt_kernel qopt_kernel_i8_avx512_vnni, qopt_kernel_i8_avx512,
-    qopt_kernel_i8_avx2_vnni, qopt_kernel_i8_avx2, qopt_kernel_i16_avx512, qopt_kernel_i16_avx2,
-    qopt_kernel_i16_portable, qopt_kernel_bf16_avx512_bf16, qopt_kernel_f32_avx512,
-    qopt_kernel_f32_avx2, qopt_kernel_f32_portable;
-
 typedef struct choice {
   qopt_isa isa;
   uint32_t a_formats, w_formats;
@@ -54,7 +49,11 @@ static bool is_among(int64_t format, uint32_t formats) {
   return format >= 0 && format < QOPT_FORMAT_COUNT && (formats & BIT(format));
 }
 
-static const qopt_kernel *choose(qopt_isa isa, qopt_format a, qopt_format w) {
+static const char *name_of(int64_t format) {
+  return qopt_format_name(format >= 0 && format < QOPT_FORMAT_COUNT ? format : QOPT_FORMAT_NONE);
+}
+
+static const qopt_kernel *choose(qopt_isa isa, int64_t a, int64_t w) {
   const choice *row = choices;
   while (!qopt_isa_includes(isa, row->isa) || !is_among(a, row->a_formats) ||
          !is_among(w, row->w_formats))
@@ -85,16 +84,15 @@ static qopt_decoder decoder_of(const qopt_codec *codec) {
 
 static qopt_status check_operand(const char *name, const qopt_matmul_operand *operand) {
   if (!is_among(operand->format, ELEMENTS))
-    return qopt_fail(QOPT_UNSUPPORTED, "no matmul kernel takes %s %s",
-                     qopt_format_name(operand->format), name);
+    return qopt_fail(QOPT_UNSUPPORTED, "no matmul kernel takes %s %s", name_of(operand->format),
+                     name);
   if (!is_among(operand->scale_format, SCALES))
     return qopt_fail(QOPT_UNSUPPORTED, "no matmul kernel takes %s with %s scales", name,
-                     qopt_format_name(operand->scale_format));
+                     name_of(operand->scale_format));
   if (!is_among(operand->zero_point_format, ZERO_POINTS) ||
       (operand->zero_point_format && !is_among(operand->format, INTEGERS)))
     return qopt_fail(QOPT_UNSUPPORTED, "no matmul kernel takes %s %s with %s zero points",
-                     qopt_format_name(operand->format), name,
-                     qopt_format_name(operand->zero_point_format));
+                     name_of(operand->format), name, name_of(operand->zero_point_format));
   if (operand->block_rows < 0 || operand->block_k < 0)
     return qopt_fail(QOPT_INVALID_ARGUMENT,
                      "the %s of a matmul have blocks of %" PRId64 " x %" PRId64, name,
@@ -112,7 +110,8 @@ static bool has_ragged_zero_points(const qopt_matmul *matmul, const qopt_matmul_
 }
 
 qopt_status qopt_matmul_check(const qopt_matmul *matmul) {
-  if (matmul->n < 0 || matmul->k < 0 || matmul->n >= INT32_MAX || matmul->k >= INT32_MAX)
+  if (matmul->n < 0 || matmul->k < 0 || matmul->n >= INT32_MAX || matmul->k >= INT32_MAX ||
+      matmul->n * matmul->k > INT64_MAX / 64)
     return qopt_fail(QOPT_INVALID_ARGUMENT, "a matmul cannot have n = %" PRId64 " and k = %" PRId64,
                      matmul->n, matmul->k);
   QOPT_TRY(check_operand("activations", &matmul->a));
@@ -122,8 +121,8 @@ qopt_status qopt_matmul_check(const qopt_matmul *matmul) {
   if (matmul->result_format != QOPT_I32 || !is_among(matmul->a.format, INTEGERS) ||
       !is_among(matmul->w.format, INTEGERS))
     return qopt_fail(QOPT_UNSUPPORTED, "no matmul kernel multiplies %s by %s into %s",
-                     qopt_format_name(matmul->a.format), qopt_format_name(matmul->w.format),
-                     qopt_format_name(matmul->result_format));
+                     name_of(matmul->a.format), name_of(matmul->w.format),
+                     name_of(matmul->result_format));
   if (has_ragged_zero_points(matmul, &matmul->a) || has_ragged_zero_points(matmul, &matmul->w))
     return qopt_fail(QOPT_UNSUPPORTED,
                      "an i32 matmul needs zero points in groups of a multiple of %d",
@@ -238,7 +237,6 @@ void qopt_matmul_describe(const qopt_matmul *matmul, qopt_isa isa, int64_t m, ch
   const char *regime = m < 0 ? "stream|tile" : m <= QOPT_STREAM_ROWS ? "stream" : "tile";
   if (plan.onednn)
     regime = m < 0 ? "stream|tile|onednn" : "onednn";
-  snprintf(name, size, "%s.dot-%s.%s.%s", qopt_format_name(matmul->w.format),
-           dots[plan.kernel->dot], qopt_isa_name(row->isa),
-           plan.dequantizes ? "dequantize" : regime);
+  snprintf(name, size, "%s.dot-%s.%s.%s", name_of(matmul->w.format), dots[plan.kernel->dot],
+           qopt_isa_name(row->isa), plan.dequantizes ? "dequantize" : regime);
 }

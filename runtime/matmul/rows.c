@@ -12,14 +12,14 @@ static void split_nibbles(const uint8_t *restrict pairs, int64_t count, uint8_t 
     to[2 * i] = pairs[i] & 0xF;
     to[2 * i + 1] = pairs[i] >> 4;
   }
-  if (count % 2)
+  if (count > 0 && count % 2)
     to[count - 1] = pairs[count / 2] & 0xF;
 }
 
 /// Moves a word at a time, if the operand is transposed and its words are whole.
 static bool gather_transposed(int bits, const qopt_matmul_data *a, int64_t first, int64_t rows,
                               int64_t count, uint8_t *to) {
-  uint32_t words[QOPT_CHUNK_STEPS * GATHERED_ROWS], pairs[QOPT_CHUNK_STEPS];
+  uint32_t words[QOPT_CHUNK_STEPS * GATHERED_ROWS], pairs[QOPT_CHUNK_STEPS / 2] = {0};
   int64_t word_count = count * bits / 32;
   if (count * bits % 32 != 0 ||
       !qopt_gather_words(bits, a, first, rows, word_count, GATHERED_ROWS, words))

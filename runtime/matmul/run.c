@@ -13,8 +13,8 @@ enum {
   MAX_TILE_ROWS = 516,      ///< Their totals stay in L2. A multiple of the kernels' six rows.
   MIN_TILE_ROWS = 24,       ///< Fewer would not repay decoding a strip twice.
   MAX_PASS_BYTES = 8 << 20, ///< Prepared activations stay in L3.
-  RESULT_ROWS = 32,         ///< Results reach the epilogue from L1.
-  MIN_SHARED_STEPS = 1024,  ///< Less work than this, per strip and row, does not repay a thread.
+  BATCH_ROWS = 36,          ///< See run_chunk.
+  MIN_SHARED_STEPS = 1024,  ///< Steps of one row and strip. Fewer do not repay waking a thread.
   MIN_SHARED_ELEMENTS = 16384,
 };
 
@@ -128,26 +128,8 @@ typedef struct tile {
   qopt_stage *stage;
   float *totals;
   uint8_t *dequantized_scratch;
+  const float *exact; ///< The dequantized product, if some of the tile is unusual.
 } tile;
-
-static qopt_status accumulate(const product *job, const tile *work) {
-  const qopt_plan *plan = &job->plan;
-  int64_t count = padded_rows(work->row_count);
-  memset(work->totals, 0, count * QOPT_STRIP_WORD_BYTES);
-  for (int64_t chunk = 0; chunk < job->chunks; chunk++) {
-    qopt_rows rows = rows_of_chunk(job, chunk, work->first_row, count);
-    if (count <= QOPT_STREAM_ROWS && !plan->always_stages) {
-      plan->kernel->stream(plan, &work->strip, chunk * plan->chunk_k, &rows, work->totals);
-      continue;
-    }
-    plan->kernel->stage(plan, &work->strip, chunk * plan->chunk_k, work->stage);
-    if (plan->onednn)
-      QOPT_TRY(qopt_amx_multiply(plan, work->stage, &rows, work->totals));
-    else
-      plan->kernel->multiply(plan, work->stage, &rows, work->totals);
-  }
-  return QOPT_OK;
-}
 
 static const float *multiply_dequantized(const product *job, const tile *work) {
   qopt_plan plan = qopt_dequantizing_plan_of(job->matmul, job->isa);
@@ -163,12 +145,11 @@ static bool has_unusual_results(const product *job, const tile *work) {
 }
 
 /// Takes only unusual rows and columns from `exact`, so that no result depends on its neighbours.
-static void replace_unusual(const product *job, const tile *work, const float *exact, int64_t begin,
-                            int64_t end) {
+static void replace_unusual(const product *job, const tile *work, int64_t begin, int64_t end) {
   for (int64_t row = begin; row < end; row++)
     for (int column = 0; column < QOPT_STRIP; column++)
       if (job->row_is_unusual[work->first_row + row] || (work->strip.unusual_columns >> column & 1))
-        work->totals[row * QOPT_STRIP + column] = exact[row * QOPT_STRIP + column];
+        work->totals[row * QOPT_STRIP + column] = work->exact[row * QOPT_STRIP + column];
 }
 
 static void deliver(const product *job, const tile *work, const float *results, int64_t begin,
@@ -178,25 +159,53 @@ static void deliver(const product *job, const tile *work, const float *results, 
                 work->column, qopt_min(work->column + QOPT_STRIP, job->matmul->n));
 }
 
-static qopt_status run_tile(const product *job, const tile *work) {
+static void finish_rows(const product *job, const tile *work, int64_t begin, int64_t end) {
+  job->plan.kernel->finish(&job->plan, &work->strip, job->row_scales + work->first_row + begin,
+                           end - begin, work->totals + begin * QOPT_STRIP);
+  if (work->exact)
+    replace_unusual(job, work, begin, end);
+  deliver(job, work, work->totals, begin, end);
+}
+
+/// The first and last chunks go a few rows at a time. Totals are then cleared, finished and
+/// delivered while they are in L1.
+static qopt_status run_chunk(const product *job, const tile *work, int64_t chunk) {
   const qopt_plan *plan = &job->plan;
-  if (plan->dequantizes) {
+  int64_t count = padded_rows(work->row_count), k = chunk * plan->chunk_k;
+  bool is_first = chunk == 0, is_last = chunk == job->chunks - 1;
+  bool streams = count <= QOPT_STREAM_ROWS && !plan->always_stages;
+  if (!streams)
+    plan->kernel->stage(plan, &work->strip, k, count, work->stage);
+  int64_t batch = (is_first || is_last) && !plan->onednn ? BATCH_ROWS : count;
+  for (int64_t begin = 0, end; begin < count; begin = end) {
+    end = count - begin <= batch + 2 ? count : begin + batch;
+    qopt_rows rows = rows_of_chunk(job, chunk, work->first_row + begin, end - begin);
+    float *totals = work->totals + begin * QOPT_STRIP;
+    if (is_first)
+      memset(totals, 0, rows.count * QOPT_STRIP_WORD_BYTES);
+    if (streams)
+      plan->kernel->stream(plan, &work->strip, k, &rows, totals);
+    else if (plan->onednn)
+      QOPT_TRY(qopt_amx_multiply(plan, work->stage, &rows, totals));
+    else
+      plan->kernel->multiply(plan, work->stage, &rows, totals);
+    if (is_last)
+      finish_rows(job, work, begin, qopt_min(end, work->row_count));
+  }
+  return QOPT_OK;
+}
+
+static qopt_status run_tile(const product *job, tile *work) {
+  if (job->plan.dequantizes) {
     deliver(job, work, multiply_dequantized(job, work), 0, work->row_count);
     return QOPT_OK;
   }
   bool is_unusual = has_unusual_results(job, work);
-  if (is_unusual && plan->has_integer_result)
+  if (is_unusual && job->plan.has_integer_result)
     return qopt_fail(QOPT_INVALID_ARGUMENT, "a zero point of an i32 matmul is beyond +-32000");
-  const float *exact = is_unusual ? multiply_dequantized(job, work) : NULL;
-  QOPT_TRY(accumulate(job, work));
-  for (int64_t begin = 0; begin < work->row_count; begin += RESULT_ROWS) {
-    int64_t end = qopt_min(begin + RESULT_ROWS, work->row_count);
-    plan->kernel->finish(plan, &work->strip, job->row_scales + work->first_row + begin, end - begin,
-                         work->totals + begin * QOPT_STRIP);
-    if (exact)
-      replace_unusual(job, work, exact, begin, end);
-    deliver(job, work, work->totals, begin, end);
-  }
+  work->exact = is_unusual ? multiply_dequantized(job, work) : NULL;
+  for (int64_t chunk = 0; chunk < job->chunks; chunk++)
+    QOPT_TRY(run_chunk(job, work, chunk));
   return QOPT_OK;
 }
 
@@ -237,10 +246,10 @@ static void run_share(void *context, int64_t begin, int64_t end) {
 /// Tiles are as tall as they can be, unless shorter ones share out more evenly.
 static int64_t choose_tile_rows(int64_t rows, int64_t strips) {
   if (rows < 2 * MIN_TILE_ROWS)
-    return padded_rows(rows);
+    return 2 * MIN_TILE_ROWS;
   enum { DECODING_COST = 8 }; // In rows.
   int64_t threads = qopt_get_threads(), fewest = qopt_ceil_div(rows, MAX_TILE_ROWS);
-  int64_t best = 0, best_cost = INT64_MAX;
+  int64_t best = MAX_TILE_ROWS, best_cost = INT64_MAX;
   for (int64_t parts = fewest; parts < fewest + threads && parts * MIN_TILE_ROWS <= rows; parts++) {
     int64_t height = qopt_round_up(qopt_ceil_div(rows, parts), 2);
     int64_t cost = qopt_ceil_div(parts * strips, threads) * (height + DECODING_COST);
@@ -257,7 +266,8 @@ static qopt_status run_pass(product *job) {
   if (!job->plan.dequantizes)
     QOPT_TRY(prepare_activations(job));
   job->tile_rows = choose_tile_rows(job->row_count, job->strips);
-  int64_t steps = (job->layout.words * job->plan.steps_per_word + 1) * (job->tile_rows + 3);
+  int64_t height = qopt_min(job->tile_rows, job->row_count);
+  int64_t steps = (job->layout.words * job->plan.steps_per_word + 1) * (height + 3);
   qopt_parallel_for(qopt_ceil_div(job->row_count, job->tile_rows) * job->strips,
                     qopt_ceil_div(MIN_SHARED_STEPS, steps), run_share, job);
   return job->status == QOPT_OK ? QOPT_OK : qopt_fail(job->status, "%s", job->message);

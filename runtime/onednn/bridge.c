@@ -5,7 +5,7 @@
 #include <pthread.h>
 #include <string.h>
 
-QOPT_API const qopt_onednn_bridge qopt_onednn = {
+const qopt_onednn_bridge qopt_onednn = {
     .version = QOPT_ONEDNN_VERSION,
     .has_tiles = qopt_dnnl_has_tiles,
     .multiply_tile = qopt_dnnl_multiply_tile,

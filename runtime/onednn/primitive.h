@@ -5,6 +5,8 @@
 
 #include <dnnl.h>
 
+QOPT_API extern const qopt_onednn_bridge qopt_onednn;
+
 /// The CPU engine, which lives as long as the process. NULL if oneDNN could not make it.
 dnnl_engine_t qopt_dnnl_engine(void);
 

@@ -19,5 +19,8 @@ qopt_runtime_test(matmul EACH_ISA SOURCES matmul_support.c)
 qopt_runtime_test(bag EACH_ISA)
 if(TARGET qopt_onednn)
   qopt_runtime_test(onednn SOURCES matmul_support.c)
-  set_tests_properties(onednn PROPERTIES ENVIRONMENT QOPT_ONEDNN=always)
+  # Sanitizers load a C++ library first, and it must be the one that oneDNN was built for.
+  cmake_path(GET QOPT_DNNL_LIBRARY PARENT_PATH dnnl_folder)
+  set_tests_properties(onednn PROPERTIES
+                       ENVIRONMENT "QOPT_ONEDNN=always;LD_LIBRARY_PATH=${dnnl_folder}")
 endif()

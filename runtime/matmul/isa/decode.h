@@ -115,7 +115,7 @@ INLINE tables load_tables(qopt_decoder decoder, const qopt_codec *codec) {
   if (decoder == QOPT_DECODE_FLOAT8 && LANES > 4) {
     // Shifting the exponent into f16's field leaves a value that is off by a power of two.
     with.shift = (int)codec->mantissa_bits + codec->shift - 2;
-    with.vectors[0] = splat((0x8000 | 0x7F00 >> with.shift) * 0x00010001);
+    with.vectors[0] = splat((0x8000U | 0x7F00U >> with.shift) * 0x00010001);
     with.factor = (float)(1 << (15 - codec->bias));
   } else if (decoder == QOPT_DECODE_FLOAT4) {
     with.vectors[0] = load(codec->values);
@@ -184,9 +184,7 @@ INLINE f32v load_scales(qopt_format format, const uint8_t *scales, int64_t index
     return (f32v)(load_u8(scales + index) << 23);
   if (format == QOPT_F16)
     return load_halves(scales + index * 2);
-  i8_lanes codes;
-  memcpy(&codes, scales + index, sizeof codes);
-  return half_values(__builtin_convertvector(codes, u16_lanes) << 7 & 0xBF80) * 256;
+  return half_values(load_signed_bytes(scales + index) << 7 & 0xBF80) * 256;
 }
 
 INLINE u32v load_zero_points(qopt_format format, const uint8_t *zero_points, int64_t index) {

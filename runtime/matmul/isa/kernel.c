@@ -5,7 +5,7 @@
 #include "runtime/matmul/isa/tile.h"
 #include "runtime/matmul/rows.h"
 
-static void multiply(const qopt_plan *plan, const qopt_stage *stage, const qopt_rows *rows,
+static void multiply(const qopt_plan *plan, qopt_stage *stage, const qopt_rows *rows,
                      void *totals) {
   ending how = ending_of(plan);
   if (how == ADD_INTEGERS)
@@ -110,8 +110,12 @@ static void stream(const qopt_plan *plan, const qopt_strip *strip, int64_t k, co
   }
 }
 
-static void stage(const qopt_plan *plan, const qopt_strip *strip, int64_t k, qopt_stage *to) {
+static void stage(const qopt_plan *plan, const qopt_strip *strip, int64_t k, int64_t rows,
+                  qopt_stage *to) {
   stream(plan, strip, k, NULL, to);
+  int64_t bytes = QOPT_CHUNK_STEPS / plan->steps_per_word * QOPT_STRIP_WORD_BYTES;
+  int64_t tiles = qopt_ceil_div(rows, TILE_ROWS) * (QOPT_STRIP / TILE_COLUMNS);
+  to->fetcher.stride = qopt_min(64, qopt_ceil_div(bytes, tiles * to->step_count));
 }
 
 const qopt_kernel QOPT_KERNEL = {

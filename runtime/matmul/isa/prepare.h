@@ -92,10 +92,10 @@ INLINE u32v piece_lanes(const void *pieces, int piece_shift, int64_t k, int64_t 
   return load(lanes);
 }
 
-static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *restrict steps,
-                        qopt_row_terms *terms) {
-  const qopt_codec *codec = plan->a.codes;
-  const int code_size = (codec->bits + 7) / 8, step_size = QOPT_DOT == QOPT_DOT_F32 ? 4 : 2;
+/// Converts the codes, and returns the bits of each lane's largest magnitude if they are wide.
+INLINE i32v convert(const qopt_codec *codec, const qopt_plan *plan, const qopt_row_codes *row,
+                    uint8_t *restrict steps) {
+  const int code_size = (codec->bits + 7) / 8;
   const int piece_shift = __builtin_ctzll(plan->piece_k);
   const int64_t count = row->count;
   i32v largest = {0};
@@ -115,6 +115,26 @@ static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *
     largest = (i32v)choose(magnitude > largest, (u32v)magnitude, (u32v)largest);
     store_steps(steps, k, values);
   }
+  return codec->bits > 8 ? largest : (i32v){0};
+}
+
+static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *restrict steps,
+                        qopt_row_terms *terms) {
+  // Common formats get a copy of the loop in which the compiler knows the codec.
+  static const qopt_codec f32 = {QOPT_F32, 32}, bf16 = {QOPT_BF16, 16}, e4m3 = {QOPT_E4M3, 8};
+  const qopt_codec *codec = plan->a.codes;
+  const int step_size = QOPT_DOT == QOPT_DOT_F32 ? 4 : 2;
+  const int piece_shift = __builtin_ctzll(plan->piece_k);
+  const int64_t count = row->count;
+  i32v largest;
+  if (QOPT_DOT == QOPT_DOT_F32 && codec->format == QOPT_F32)
+    largest = convert(&f32, plan, row, steps);
+  else if (!IS_INTEGER_DOT && codec->format == QOPT_BF16)
+    largest = convert(&bf16, plan, row, steps);
+  else if (!IS_INTEGER_DOT && codec->format == QOPT_E4M3)
+    largest = convert(&e4m3, plan, row, steps);
+  else
+    largest = convert(codec, plan, row, steps);
   int64_t padded = qopt_round_up(count, 8);
   if (padded > count)
     memset((uint8_t *)steps + count * step_size, 0, (padded - count) * step_size);
@@ -123,7 +143,7 @@ static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *
   for (int64_t k = 0; plan->a_scaling == QOPT_SCALE_SEGMENTS && k < count; k += plan->segment_k)
     terms++->scale = row->scales[k >> piece_shift];
   int32_t result = 0;
-  for (int lane = 0; codec->bits > 8 && lane < LANES; lane++)
+  for (int lane = 0; lane < LANES; lane++)
     result = largest[lane] > result ? largest[lane] : result;
   return result;
 }

@@ -7,13 +7,14 @@ enum {
   TILE_ROWS = MAX_ROWS,
   TILE_VECTORS = LANES == 16 ? 4 : 2, ///< The sums then fill three quarters of the registers.
   TILE_COLUMNS = TILE_VECTORS * LANES,
-  FETCHED_LINES = TILE_VECTORS / 2, ///< Of upcoming weights, per step of a tile.
+
 };
 
 INLINE bool is_staged_in_place(qopt_decoder decoder) {
-  return TILE_COLUMNS == (int)QOPT_STRIP && steps_of(decoder) == 1;
+  return TILE_VECTORS * LANES == QOPT_STRIP && steps_of(decoder) == 1;
 }
 
+/// Words that are staged in place are still read, for their sums and to bring them into cache.
 INLINE void stage_words(qopt_decoder decoder, bool scales_values, const tables *table, reader *at,
                         columns *column, int64_t count, float *to) {
   NO_UNROLL
@@ -43,8 +44,7 @@ INLINE void stage_chunk(qopt_decoder decoder, const qopt_plan *plan, const qopt_
       stage->step_count = at.words_left * steps_of(decoder);
       stage->segment_steps =
           scales_values ? QOPT_CHUNK_STEPS : at.segment_words * steps_of(decoder);
-      stage->upcoming = at.codes + at.words_left * QOPT_STRIP_WORD_BYTES;
-      stage->upcoming_bytes = QOPT_CHUNK_STEPS / steps_of(decoder) * QOPT_STRIP_WORD_BYTES;
+      stage->fetcher.next = at.codes + at.words_left * QOPT_STRIP_WORD_BYTES;
     }
     float *to = stage->buffer + first * QOPT_CHUNK_STEPS;
     for (qopt_column_terms *terms = stage->terms; at.words_left; terms += !scales_values) {
@@ -53,7 +53,7 @@ INLINE void stage_chunk(qopt_decoder decoder, const qopt_plan *plan, const qopt_
       read_scales(TILE_VECTORS, &at, table.factor, &column);
       if (scales_values)
         stage_words(decoder, true, &table, &at, &column, count, to);
-      else if (IS_INTEGER_DOT || !is_staged_in_place(decoder))
+      else
         stage_words(decoder, false, &table, &at, &column, count, to);
       to += count * steps_of(decoder) * TILE_COLUMNS;
       end_reading_segment(TILE_VECTORS, &at, &column);
@@ -70,12 +70,6 @@ INLINE void stage_chunk(qopt_decoder decoder, const qopt_plan *plan, const qopt_
   }
 }
 
-/// Spreads the fetching of the next chunk's weights over the steps of this one.
-typedef struct fetcher {
-  const uint8_t *next;
-  int64_t stride;
-} fetcher;
-
 INLINE columns load_columns(const qopt_column_terms *terms, int first) {
   columns column;
   UNROLL
@@ -88,7 +82,7 @@ INLINE columns load_columns(const qopt_column_terms *terms, int first) {
 }
 
 INLINE void multiply_tile(int rows, ending how, const qopt_stage *stage, const uint8_t *a,
-                          row_terms terms, int first, fetcher *fetch, float *totals) {
+                          row_terms terms, int first, qopt_fetcher *fetch, float *totals) {
   const bool starts_corrected = QOPT_DOT == QOPT_DOT_I8 && !HAS_SHORT_SUMS;
   const int64_t segment_steps = stage->segment_steps;
   const float *steps = (const float *)stage->steps + first * QOPT_CHUNK_STEPS;
@@ -126,9 +120,8 @@ INLINE void multiply_tile(int rows, ending how, const qopt_stage *stage, const u
       a += 4;
       __builtin_prefetch(next_rows);
       next_rows += rows * 4;
-      UNROLL
-      for (int line = 0; line < FETCHED_LINES; line++, fetch->next += fetch->stride)
-        __builtin_prefetch(fetch->next, 0, 2);
+      __builtin_prefetch(fetch->next, 0, 2);
+      fetch->next += fetch->stride;
     } while (--count);
     // Without this, the compiler loads the scales early and has no registers to keep them in.
     __asm__("" : "+r"(column_terms));
@@ -138,12 +131,9 @@ INLINE void multiply_tile(int rows, ending how, const qopt_stage *stage, const u
   }
 }
 
-INLINE void multiply_rows(ending how, const qopt_plan *plan, const qopt_stage *stage,
+INLINE void multiply_rows(ending how, const qopt_plan *plan, qopt_stage *stage,
                           const qopt_rows *from, float *totals) {
-  int64_t steps =
-      qopt_ceil_div(from->count, TILE_ROWS) * (QOPT_STRIP / TILE_COLUMNS) * stage->step_count;
-  fetcher fetch = {stage->upcoming,
-                   qopt_min(64, qopt_ceil_div(stage->upcoming_bytes, steps * FETCHED_LINES))};
+  qopt_fetcher fetch = stage->fetcher;
   for (int64_t row = 0, rows; row < from->count; row += rows) {
     // Two rows alone cannot hide the latency of a dot product, so eight are split evenly.
     rows = from->count - row == 8 ? 4 : qopt_min(from->count - row, TILE_ROWS);
@@ -159,4 +149,5 @@ INLINE void multiply_rows(ending how, const qopt_plan *plan, const qopt_stage *s
         multiply_tile(2, how, stage, a, terms, first, &fetch, to);
     }
   }
+  stage->fetcher = fetch;
 }

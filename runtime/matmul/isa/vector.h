@@ -161,6 +161,16 @@ INLINE f32v half_of_lanes(u32v pairs, int upper) {
 #endif
 }
 
+/// Makes f16 codes, 256 times too small, of sign-extended E4M3 ones. It takes vectors of any width.
+/// Bit 14 ends up clear except in NaN, the one magnitude that carries into it.
+#define E4M3_TO_HALVES(codes) ((codes) << 7 ^ ((((codes) << 7) + 0x80) & 0x4000))
+
+INLINE u16_lanes load_signed_bytes(const void *from) {
+  i8_lanes codes;
+  memcpy(&codes, from, sizeof codes);
+  return __builtin_convertvector(codes, u16_lanes);
+}
+
 /// Loads LANES codes of any format, 4-bit ones from a byte each, as their values.
 INLINE f32v load_values(const qopt_codec *codec, const void *from) {
   if (codec->bits == 32)
@@ -169,5 +179,11 @@ INLINE f32v load_values(const qopt_codec *codec, const void *from) {
     return codec->format == QOPT_BF16 ? (f32v)(load_u16(from) << 16) : load_halves(from);
   if (codec->is_integer)
     return to_float((load_u8(from) ^ (uint32_t)codec->offset) - (uint32_t)codec->offset);
+  if (codec->format == QOPT_E4M3)
+    return half_values(E4M3_TO_HALVES(load_signed_bytes(from))) * 256;
+  if (codec->format == QOPT_E5M2)
+    return half_values(load_signed_bytes(from) << 8);
+  if (codec->format == QOPT_E2M1)
+    return finite_values(load_u8(from), 8, 1, 1);
   return float_values(codec, load_u8(from));
 }
