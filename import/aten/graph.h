@@ -1,4 +1,4 @@
-// Walks an ATen graph: its inputs, then each node through the table of operators, then its outputs.
+// A whole ATen graph as a function: its inputs, its constants and its results.
 #pragma once
 
 #include "import/aten.h"
