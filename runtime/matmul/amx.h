@@ -1,5 +1,5 @@
 // Tiles that oneDNN multiplies. It has AMX kernels, and qopt has none. Elsewhere qopt's own are
-// as fast, so oneDNN is not even loaded.
+// about as fast, so oneDNN is not even loaded.
 #pragma once
 
 #include "runtime/matmul/kernel.h"

@@ -89,12 +89,6 @@ INLINE void multiply_tile(int rows, ending how, const qopt_stage *stage, const u
   const uint8_t *next_rows = a + rows * QOPT_CHUNK_ROW_BYTES;
   const qopt_row_terms *next_terms = terms.first + rows * terms.stride;
   const qopt_column_terms *column_terms = stage->terms;
-  UNROLL
-  for (int r = 0; r < rows; r++) {
-    UNROLL
-    for (int at = 0; at < TILE_COLUMNS; at += 16)
-      __builtin_prefetch(totals + r * QOPT_STRIP + at);
-  }
   for (int64_t left = stage->step_count; left > 0; left -= segment_steps) {
     sums sum = {0};
     columns column = load_columns(column_terms, first);
