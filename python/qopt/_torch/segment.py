@@ -152,6 +152,7 @@ class Segment:
         """Drops variants when a weight's memory is freed, before another tensor can reuse it."""
         identity = id(storage)
 
+        @torch.compiler.disable  # The collector may call it while Dynamo is watching for frames.
         def forget(_: object) -> None:
             self._freed.add(node)
             self._watchers.pop((node, identity), None)
