@@ -114,8 +114,8 @@ static void stage(const qopt_plan *plan, const qopt_strip *strip, int64_t k, int
                   qopt_stage *to) {
   stream(plan, strip, k, NULL, to);
   int64_t bytes = QOPT_CHUNK_STEPS / plan->steps_per_word * QOPT_STRIP_WORD_BYTES;
-  int64_t tiles = qopt_ceil_div(rows, TILE_ROWS) * (QOPT_STRIP / TILE_COLUMNS);
-  to->fetcher.stride = qopt_min(64, qopt_ceil_div(bytes, tiles * to->step_count));
+  int64_t tiles = qopt_ceil_div(rows, TILE_ROWS) * QOPT_STRIP / TILE_COLUMNS;
+  to->fetcher.stride = qopt_min(64, qopt_ceil_div(bytes, qopt_max(tiles * to->step_count, 1)));
 }
 
 const qopt_kernel QOPT_KERNEL = {
