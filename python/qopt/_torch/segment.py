@@ -152,7 +152,6 @@ class Segment:
         """Drops variants when a weight's memory is freed, before another tensor can reuse it."""
         identity = id(storage)
 
-        @torch.compiler.disable  # The collector may call it while Dynamo is watching for frames.
         def forget(_: object) -> None:
             self._freed.add(node)
             self._watchers.pop((node, identity), None)
@@ -161,4 +160,5 @@ class Segment:
                 if identity in variant.storages:
                     self._variants.pop(key, None)
 
-        self._watchers[node, identity] = weakref.ref(storage, forget)
+        # The collector may call it while Dynamo is watching for frames.
+        self._watchers[node, identity] = weakref.ref(storage, torch.compiler.disable(forget))
