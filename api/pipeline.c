@@ -19,11 +19,23 @@ typedef struct pass_info {
 #define TO_LLVM "convert-scf-to-cf,convert-math-to-llvm,convert-arith-to-llvm,convert-cf-to-llvm"
 
 static const pass_info passes[] = {
-    {"qopt-optimize", "Run the graph passes", .pipeline = "qopt-cse"},
+    {"qopt-optimize", "Run the graph passes",
+     .pipeline = "qopt-import,qopt-raise,qopt-fold,qopt-form-linears,qopt-concat-linears,qopt-fold-"
+                 "constants"},
     {"qopt-lower", "Run the graph passes, fuse, and go on to the LLVM dialect",
      .pipeline = "qopt-optimize,qopt-expand-quantizers,qopt-fuse,qopt-generate-kernels," TO_LLVM},
+    {"qopt-import", "Bring linalg, tensor, quant and arith to the ops that qopt compiles",
+     qopt_pass_import},
+    {"qopt-expand", "Spell every qopt op with upstream dialects", qopt_pass_expand},
     {"qopt-cse", "Merge equal ops, and remove dead ones", qopt_pass_cse},
     {"qopt-dce", "Remove ops whose results are not used", qopt_pass_dce},
+    {"qopt-normalize", "Give constants, casts and views one spelling", qopt_pass_normalize},
+    {"qopt-raise", "Normalize, and turn known formulas into quantizer ops", qopt_pass_raise},
+    {"qopt-fold", "Cancel or merge dequantize and quantize, through views", qopt_pass_fold},
+    {"qopt-form-linears", "Make products and bags read codes directly", qopt_pass_form_linears},
+    {"qopt-concat-linears", "Merge linears that read one input", qopt_pass_concat_linears},
+    {"qopt-fold-constants", "Compute what is constant, unless it would widen",
+     qopt_pass_fold_constants},
     {"qopt-expand-quantizers", "Spell out quantizer ops as their cheapest exact formulas",
      qopt_pass_expand_quantizers},
     {"qopt-fuse", "Group ops into kernels and epilogues", qopt_pass_fuse},
@@ -31,7 +43,7 @@ static const pass_info passes[] = {
      .lowers = true},
 };
 
-const char qopt_import_pipeline[] = "";
+const char qopt_import_pipeline[] = "qopt-import";
 
 const char *qopt_pass_name(int index, const char **summary) {
   if (index < 0 || index >= QOPT_COUNT(passes))

@@ -142,10 +142,7 @@ static qopt_status set_flag(const char *name, const char *value, bool *flag) {
 }
 
 static qopt_status disable_rewrite(qopt_program *program, const char *name) {
-  const char *known;
-  for (int i = 0; (known = qopt_rewrite_name(i)) && strcmp(known, name) != 0;)
-    i++;
-  if (!known)
+  if (!qopt_is_rewrite_name(name))
     return qopt_fail(QOPT_INVALID_ARGUMENT,
                      "no rewrite is named '%s'; the report and docs/passes.md give their names",
                      name);

@@ -5,6 +5,16 @@ static bool refuse(qopt_label *problem, const char *reason) {
   return false;
 }
 
+qopt_format qopt_kernel_scale_format(qopt_format format) {
+  return format == QOPT_BF16 || format == QOPT_F16 || format == QOPT_E8M0 || format == QOPT_E4M3
+             ? format
+             : QOPT_F32;
+}
+
+qopt_format qopt_kernel_zero_point_format(qopt_format format) {
+  return qopt_format_bits(format) <= 8 && format != QOPT_BOOL ? format : QOPT_I32;
+}
+
 /// The runtime sees axes [batch_rank, rank - 1) as one axis of rows.
 static bool describe_operand(qopt_quantized q, int batch_rank, qopt_matmul_operand *operand,
                              qopt_label *problem) {
@@ -23,11 +33,11 @@ static bool describe_operand(qopt_quantized q, int batch_rank, qopt_matmul_opera
   for (int axis = 0; axis < batch_rank; axis++)
     if (block.size[axis] > 1)
       return refuse(problem, "the scales' blocks span some batches but not all");
-  operand->scale_format = qopt_format_of(q.scale);
+  operand->scale_format = qopt_kernel_scale_format(qopt_format_of(q.scale));
   operand->block_rows = block.size[batch_rank];
   operand->block_k = block.size[batch_rank + 1];
   if (qopt_present(q.zero_point))
-    operand->zero_point_format = qopt_format_of(q.zero_point);
+    operand->zero_point_format = qopt_kernel_zero_point_format(qopt_format_of(q.zero_point));
   return true;
 }
 
@@ -59,9 +69,6 @@ bool qopt_describe_bag(const qopt_bag_operands *operands, qopt_bag *bag, qopt_la
     return refuse(problem, "the table's rows must have a static length");
   if (grid.dims[1] != 1 || (grid.dims[0] != 1 && grid.dims[0] != shape.dims[0]))
     return refuse(problem, "the table must have one scale, or one for each row");
-  if ((qopt_present(table.scale) && qopt_format_of(table.scale) != QOPT_F32) ||
-      (qopt_present(table.zero_point) && qopt_format_of(table.zero_point) != QOPT_I32))
-    return refuse(problem, "the table's scales must be f32, and its zero points i32");
   *bag = (qopt_bag){.dim = shape.dims[1],
                     .format = qopt_format_of(table.codes),
                     .is_per_row = grid.dims[0] != 1,

@@ -6,6 +6,11 @@
 #include "runtime/bag/bag.h"
 #include "runtime/matmul/matmul.h"
 
+/// What a linear's scales and zero points must be cast to for the kernels. A bag's are f32 and i32.
+/// The descriptions below take that as done.
+qopt_format qopt_kernel_scale_format(qopt_format format);
+qopt_format qopt_kernel_zero_point_format(qopt_format format);
+
 /// Describes a linear with these operands. A dynamic n or k is left as the qopt_dim that it is.
 /// If the runtime has no kernel for it, returns false and says why in `problem`.
 bool qopt_describe_linear(qopt_quantized input, qopt_quantized weight, qopt_format result,

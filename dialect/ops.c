@@ -42,6 +42,19 @@ static bool is_our_tensor(MlirValue value) {
   return (!qopt_present(names) || mlirAttributeIsAArray(names)) && qopt_type_format(type);
 }
 
+/// MLIR lets a concat's types say `?` of any length. True if they use it only where it is shared.
+static bool is_static_concat(MlirOperation concat) {
+  MlirType result = mlirValueGetType(qopt_result(concat));
+  for (int i = 0; i < qopt_num_operands(concat); i++)
+    for (int axis = 0; axis < mlirShapedTypeGetRank(result); axis++) {
+      bool is_dynamic = mlirShapedTypeIsDynamicDim(mlirValueGetType(qopt_operand(concat, i)), axis);
+      if (is_dynamic != mlirShapedTypeIsDynamicDim(result, axis) ||
+          (is_dynamic && axis == qopt_axis_of(concat)))
+        return false;
+    }
+  return true;
+}
+
 qopt_op_kind qopt_kind(MlirOperation op) {
   if (!qopt_present(op))
     return QOPT_OP_UNKNOWN;
@@ -50,6 +63,10 @@ qopt_op_kind qopt_kind(MlirOperation op) {
     return kind;
   bool is_ours = is_our_tensor(qopt_result(op)) &&
                  (qopt_num_operands(op) == 0 || is_our_tensor(qopt_operand(op, 0)));
+  if (is_ours && kind == QOPT_OP_CONCAT) { // Until qopt-import names it, its length is unknown.
+    MlirType type = mlirValueGetType(qopt_result(op));
+    is_ours = qopt_present(mlirRankedTensorTypeGetEncoding(type)) || is_static_concat(op);
+  }
   return is_ours ? kind : QOPT_OP_UNKNOWN;
 }
 
@@ -85,12 +102,15 @@ const char *qopt_reduce_kind_name(qopt_reduce_kind kind) {
   return (const char *[]){"sum", "max", "min", "absmax", ""}[kind];
 }
 
-qopt_reduce_kind qopt_reduce_kind_of(MlirOperation reduce) {
+qopt_reduce_kind qopt_reduce_kind_named(const char *name) {
   qopt_reduce_kind kind = QOPT_SUM;
-  while (kind < QOPT_REDUCE_UNKNOWN &&
-         strcmp(qopt_reduce_kind_name(kind), qopt_string_of(reduce, "kind")) != 0)
+  while (kind < QOPT_REDUCE_UNKNOWN && strcmp(qopt_reduce_kind_name(kind), name) != 0)
     kind++;
   return kind;
+}
+
+qopt_reduce_kind qopt_reduce_kind_of(MlirOperation reduce) {
+  return qopt_reduce_kind_named(qopt_string_of(reduce, "kind"));
 }
 
 qopt_block qopt_block_of(MlirOperation op) {

@@ -150,6 +150,7 @@ typedef enum qopt_reduce_kind {
 } qopt_reduce_kind;
 
 const char *qopt_reduce_kind_name(qopt_reduce_kind kind);
+qopt_reduce_kind qopt_reduce_kind_named(const char *name);
 qopt_reduce_kind qopt_reduce_kind_of(MlirOperation reduce);
 
 /// Of a broadcast or reduce. The rank is -1 if the attribute is malformed.

@@ -32,6 +32,16 @@ qopt_array qopt_array_for(const qopt_evaluator *evaluator, MlirValue value, void
 QOPT_MUST_USE qopt_status qopt_evaluate_op(const qopt_evaluator *evaluator, MlirOperation op,
                                            const qopt_array *operands, qopt_array *result);
 
+/// One element of an elementwise op other than a bitcast, from its operands' codes.
+uint64_t qopt_evaluate_element(MlirOperation op, const uint64_t codes[3]);
+
+/// One element of a dequantize or quantize that computes in the format `in`.
+/// The zero point counts only if the quantizer has one.
+double qopt_dequantize_number(const qopt_quantizer *q, qopt_format in, double code, double scale,
+                              double zero_point);
+uint64_t qopt_quantize_number(const qopt_quantizer *q, qopt_format in, double x, double scale,
+                              double zero_point);
+
 /// Runs a function. `results` has a buffer for each result; one may be an argument's own.
 QOPT_MUST_USE qopt_status qopt_evaluate_function(const qopt_evaluator *evaluator,
                                                  MlirOperation function, void *const *arguments,

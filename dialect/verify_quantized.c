@@ -1,5 +1,5 @@
 // Checks on the ops that carry a quantizer, and on products.
-#include "dialect/quantized.h"
+#include "dialect/library.h"
 #include "dialect/verify_ops.h"
 
 #include <math.h>
@@ -21,6 +21,11 @@ static bool read_quantizer(MlirOperation op, qopt_role role, qopt_shape shape,
     return qopt_op_error(op, "attribute '%s' %s", name, problem.text);
   if (!qopt_format_is_float(quantizer->scale_format))
     return qopt_op_error(op, "needs scales in a float format");
+  qopt_quantizer plain = qopt_quantizer_of_one_copy(*quantizer);
+  for (const qopt_quantizer_field *field = qopt_quantizer_fields(); field->name; field++)
+    if (!qopt_quantizer_field_equal(field, quantizer, &plain))
+      return qopt_op_error(op, "cannot have the field '%s', which only a recipe's quantizers take",
+                           field->name);
   double min, max;
   qopt_quantizer_code_range(quantizer, &min, &max);
   bool narrows = isfinite(quantizer->code_min) || isfinite(quantizer->code_max);
@@ -75,9 +80,15 @@ static bool verify_scale(MlirOperation op) {
   if (quantizer.rule == QOPT_RULE_GIVEN)
     return qopt_op_error(op, "needs a quantizer with a rule");
   bool is_linear = quantizer.rule == QOPT_RULE_AMAX || quantizer.rule == QOPT_RULE_RANGE;
-  if (!is_linear && format != QOPT_F32)
+  if (qopt_rule_encodes(quantizer.rule) && format == QOPT_F64)
+    return qopt_op_error(op, "has a rule that computes in f32, which cannot hold its source");
+  if (!is_linear && !qopt_rule_encodes(quantizer.rule) && format != QOPT_F32)
     return qopt_op_error(op, "has a power-of-two rule, which needs an f32 source");
-  if (qopt_present(tensor_scale) &&
+  bool has_two_levels = quantizer.rule == QOPT_RULE_TWO_LEVEL;
+  if (has_two_levels && (!qopt_present(tensor_scale) || qopt_format_of(tensor_scale) != QOPT_F32 ||
+                         qopt_shape_of(tensor_scale).rank))
+    return qopt_op_error(op, "has the two_level rule, which needs a tensor scale as an f32 scalar");
+  if (!has_two_levels && qopt_present(tensor_scale) &&
       (!is_linear || qopt_format_of(tensor_scale) != format || qopt_shape_of(tensor_scale).rank))
     return qopt_op_error(op, "takes a tensor scale only under the amax and range rules, as a "
                              "scalar in the source's format");
@@ -100,6 +111,16 @@ bool qopt_expect_product(MlirOperation op, MlirValue lhs, MlirValue rhs, int k_f
          qopt_expect_shape(op, "result", qopt_result(op), result);
 }
 
+static bool expect_kernel_formats(MlirOperation op, qopt_quantized q, bool is_table) {
+  qopt_format scale = qopt_present(q.scale) ? qopt_format_of(q.scale) : QOPT_F32;
+  qopt_format zero_point = qopt_present(q.zero_point) ? qopt_format_of(q.zero_point) : QOPT_I32;
+  if (scale != (is_table ? QOPT_F32 : qopt_kernel_scale_format(scale)))
+    return qopt_op_error(op, "cannot take %s scales; cast them to f32", qopt_format_name(scale));
+  return zero_point == (is_table ? QOPT_I32 : qopt_kernel_zero_point_format(zero_point)) ||
+         qopt_op_error(op, "cannot take %s zero points; cast them to i32",
+                       qopt_format_name(zero_point));
+}
+
 static bool verify_product(MlirOperation op, qopt_quantized a, qopt_quantized b, int k_from_end) {
   bool is_exact = !qopt_present(a.scale) && !qopt_present(b.scale);
   for (int side = 0; side < 2; side++) {
@@ -112,7 +133,8 @@ static bool verify_product(MlirOperation op, qopt_quantized a, qopt_quantized b,
   qopt_format format = qopt_format_of(qopt_result(op));
   if (format != QOPT_F32 && (format != QOPT_I32 || !is_exact))
     return qopt_op_error(op, "gives f32, or i32 for integers without scales");
-  return qopt_expect_product(op, a.codes, b.codes, k_from_end);
+  return expect_kernel_formats(op, a, false) && expect_kernel_formats(op, b, false) &&
+         qopt_expect_product(op, a.codes, b.codes, k_from_end);
 }
 
 static bool verify_embedding_bag(MlirOperation op) {
@@ -129,6 +151,7 @@ static bool verify_embedding_bag(MlirOperation op) {
   qopt_shape result = {
       2, {qopt_dim_sub(qopt_count_of(bag.offsets), bag.has_last_offset), table.dims[1]}};
   return verify_codes(op, QOPT_ROLE_FIRST, QOPT_F32) &&
+         expect_kernel_formats(op, bag.table, true) &&
          (!qopt_present(bag.weights) || qopt_expect_shape(op, "weights", bag.weights, indices)) &&
          qopt_expect_shape(op, "result", qopt_result(op), result);
 }

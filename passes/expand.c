@@ -6,6 +6,7 @@
 #include "passes/cleanup.h"
 #include "passes/passes.h"
 
+#include <float.h>
 #include <math.h>
 
 enum { MANTISSA_BITS = 23, MANTISSA_MASK = (1 << MANTISSA_BITS) - 1 };
@@ -84,11 +85,37 @@ static MlirValue power_of_two_scale(qopt_builder *b, const qopt_quantizer *q, Ml
                      qopt_bitcast(b, bits, QOPT_F32));
 }
 
+// ---- Rules that give a factor to multiply by ----
+
+static MlirValue is_finite(qopt_builder *b, MlirValue magnitude) {
+  return qopt_compare(b, QOPT_CMPF_LT, magnitude, qopt_splat_like(b, magnitude, INFINITY));
+}
+
+static MlirValue encode_scale(qopt_builder *b, const qopt_quantizer *q, MlirValue amax,
+                              qopt_format source) {
+  MlirValue scale = qopt_binary(b, QOPT_OP_DIVF, qopt_splat_like(b, amax, q->divisor), amax);
+  double largest = q->overflow_to_source ? qopt_format_describe(source)->max : FLT_MAX;
+  scale = qopt_select(b, is_finite(b, scale), scale, qopt_splat_like(b, scale, largest));
+  if (q->power_of_two)
+    scale = qopt_bitcast(
+        b, qopt_binary_with(b, QOPT_OP_ANDI, qopt_bitcast(b, scale, QOPT_I32), ~MANTISSA_MASK),
+        QOPT_F32);
+  MlirValue is_usable =
+      qopt_binary(b, QOPT_OP_ANDI, is_finite(b, amax),
+                  qopt_compare(b, QOPT_CMPF_GT, amax, qopt_splat_like(b, amax, 0)));
+  return qopt_select(b, is_usable, scale, qopt_splat_like(b, scale, 1));
+}
+
 // ---- The ops ----
 
 static MlirValue expand_scale(qopt_builder *b, MlirOperation op) {
   qopt_quantizer q = qopt_quantizer_of(op);
   MlirValue x = qopt_operand(op, 0), tensor_scale = qopt_operand(op, 1), scale;
+  MlirValue source = x;
+  if (qopt_rule_encodes(q.rule))
+    x = qopt_cast(b, x, QOPT_F32);
+  if (q.skip_nan)
+    x = qopt_select(b, qopt_compare(b, QOPT_CMPF_UNORDERED, x, x), qopt_splat_like(b, x, 0), x);
   if (q.rule == QOPT_RULE_RANGE)
     scale = qopt_binary(b, QOPT_OP_SUBF,
                         qopt_clamp(b, qopt_reduce(b, QOPT_MAX, x, q.block), 0, INFINITY),
@@ -97,12 +124,16 @@ static MlirValue expand_scale(qopt_builder *b, MlirOperation op) {
     scale = qopt_reduce(b, QOPT_ABSMAX, x, q.block);
   scale = qopt_clamp(b, scale, q.amax_min ? q.amax_min : -INFINITY, INFINITY);
 
-  if (q.rule != QOPT_RULE_AMAX && q.rule != QOPT_RULE_RANGE)
-    scale = power_of_two_scale(b, &q, scale, x);
+  if (q.rule == QOPT_RULE_ENCODE)
+    scale = encode_scale(b, &q, scale, qopt_format_of(source));
+  else if (q.rule == QOPT_RULE_TWO_LEVEL)
+    tensor_scale = qopt_binary_with(b, QOPT_OP_MULF, tensor_scale, 1 / q.divisor);
+  else if (q.rule != QOPT_RULE_AMAX && q.rule != QOPT_RULE_RANGE)
+    scale = power_of_two_scale(b, &q, scale, source);
   else if (q.divisor != 1)
     scale = qopt_binary_with(b, QOPT_OP_DIVF, scale, q.divisor);
   if (qopt_present(tensor_scale))
-    scale = qopt_binary(b, QOPT_OP_DIVF, scale,
+    scale = qopt_binary(b, q.rule == QOPT_RULE_TWO_LEVEL ? QOPT_OP_MULF : QOPT_OP_DIVF, scale,
                         qopt_broadcast_to(b, tensor_scale, qopt_shape_of(scale)));
   return qopt_cast(b, qopt_clamp(b, scale, q.scale_min ? q.scale_min : -INFINITY, q.scale_max),
                    q.scale_format);

@@ -7,6 +7,8 @@
 
 typedef bool (*qopt_pass_fn)(qopt_context *context, MlirOperation module);
 
+bool qopt_pass_import(qopt_context *context, MlirOperation module);
+bool qopt_pass_expand(qopt_context *context, MlirOperation module);
 bool qopt_pass_dce(qopt_context *context, MlirOperation module);
 bool qopt_pass_cse(qopt_context *context, MlirOperation module);
 bool qopt_pass_normalize(qopt_context *context, MlirOperation module);

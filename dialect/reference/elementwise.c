@@ -172,15 +172,45 @@ static uint64_t compute(qopt_op_kind kind, const attributes *attrs, qopt_format 
   }
 }
 
+static attributes attributes_of(MlirOperation op) {
+  return (attributes){qopt_has_attr(op, "saturate"), qopt_has_attr(op, "wrap_nan"),
+                      qopt_real_of(op, "min", -INFINITY), qopt_real_of(op, "max", INFINITY),
+                      qopt_int_of(op, "predicate", 0)};
+}
+
+uint64_t qopt_evaluate_element(MlirOperation op, const uint64_t codes[3]) {
+  attributes attrs = attributes_of(op);
+  qopt_format to = qopt_format_of(qopt_result(op));
+  uint64_t code = compute(qopt_kind(op), &attrs, qopt_format_of(qopt_operand(op, 0)), to, codes);
+  return qopt_format_bits(to) < 64 ? code & ((UINT64_C(1) << qopt_format_bits(to)) - 1) : code;
+}
+
+/// Whole weights pass through here when they are narrowed, so bytes get a table.
+static void map_bytes(const qopt_evaluation *e) {
+  uint8_t table[256], *to = e->result->data;
+  const uint8_t *from = e->operands[0].data;
+  for (int code = 0; code < 256; code++)
+    table[code] = qopt_evaluate_element(e->op, (uint64_t[3]){code});
+  if (qopt_format_bits(e->result->format) == 4)
+    for (int64_t i = 0; i < e->result->count; i++)
+      to[i / 2] |= table[from[i]] << (i % 2 * 4);
+  else
+    for (int64_t i = 0; i < e->result->count; i++)
+      to[i] = table[from[i]];
+}
+
 qopt_status qopt_evaluate_elementwise(const qopt_evaluation *e) {
   qopt_array *result = e->result;
   if (e->kind == QOPT_OP_BITCAST) {
     memcpy(result->data, e->operands[0].data, qopt_format_bytes(result->format, result->count));
     return QOPT_OK;
   }
-  attributes attrs = {qopt_has_attr(e->op, "saturate"), qopt_has_attr(e->op, "wrap_nan"),
-                      qopt_real_of(e->op, "min", -INFINITY), qopt_real_of(e->op, "max", INFINITY),
-                      qopt_int_of(e->op, "predicate", 0)};
+  if (e->kind == QOPT_OP_CAST && result->count > 4096 &&
+      qopt_format_bits(e->operands[0].format) == 8 && qopt_format_bits(result->format) <= 8) {
+    map_bytes(e);
+    return QOPT_OK;
+  }
+  attributes attrs = attributes_of(e->op);
   int num_operands = qopt_num_operands(e->op);
   for (int64_t i = 0; i < result->count; i++) {
     uint64_t codes[3] = {0};

@@ -44,8 +44,32 @@ static double power_of_two_scale(const qopt_quantizer *q, double amax) {
   }
 }
 
+static float encode_scale(const qopt_quantizer *q, qopt_format source, float amax) {
+  if (amax == 0 || !isfinite(amax))
+    return 1;
+  float scale = (float)q->divisor / amax;
+  if (isinf(scale))
+    scale = q->overflow_to_source ? (float)qopt_format_describe(source)->max : FLT_MAX;
+  if (q->power_of_two)
+    scale = scale < FLT_MIN ? 0 : exp2f(logbf(scale));
+  return scale;
+}
+
+/// The rules that compute in f32 whatever the source.
+static double encoding_scale_of_block(const qopt_quantizer *q, qopt_format source, double amax,
+                                      const qopt_array *tensor_scale) {
+  float raised = (float)qopt_clamp_number(amax, (float)q->amax_min, INFINITY);
+  float scale = q->rule == QOPT_RULE_ENCODE
+                    ? encode_scale(q, source, raised)
+                    : raised * ((float)qopt_array_get(tensor_scale, 0) * (float)(1 / q->divisor));
+  return qopt_clamp_number(scale, q->scale_min ? (float)q->scale_min : -INFINITY,
+                           (float)q->scale_max);
+}
+
 static double scale_of_block(const qopt_quantizer *q, qopt_format in, double lo, double hi,
                              const qopt_array *tensor_scale) {
+  if (qopt_rule_encodes(q->rule))
+    return encoding_scale_of_block(q, in, isnan(hi) ? hi : fabs(fmax(hi, -lo)), tensor_scale);
   if (isnan(hi))
     return hi;
   double scale = q->rule == QOPT_RULE_RANGE ? qopt_round_to(in, hi - lo) : fabs(fmax(hi, -lo));
@@ -71,6 +95,8 @@ static qopt_status evaluate_scale(const qopt_evaluation *e) {
   for (int64_t i = 0; i < source->count; i++) {
     int64_t at = qopt_block_index(source->shape, q.block, i);
     double x = qopt_array_get(source, i);
+    if (q.skip_nan && isnan(x))
+      continue;
     ranges[at].lo = x < ranges[at].lo ? x : ranges[at].lo;
     ranges[at].hi = isnan(x) ? fabs(x) : x > ranges[at].hi ? x : ranges[at].hi;
   }
@@ -96,31 +122,42 @@ static converter converter_for(const qopt_evaluation *e, qopt_role role, qopt_fo
                      qopt_array_of(e, q.zero_point)};
 }
 
+double qopt_dequantize_number(const qopt_quantizer *q, qopt_format in, double code, double scale,
+                              double zero_point) {
+  double x = qopt_round_to(in, code);
+  if (q->zero_point != QOPT_NO_ZERO_POINT)
+    x = qopt_round_to(in, x - qopt_round_to(in, zero_point));
+  return qopt_round_to(in, x * scale);
+}
+
+uint64_t qopt_quantize_number(const qopt_quantizer *q, qopt_format in, double x, double scale,
+                              double zero_point) {
+  if (q->apply == QOPT_RECIPROCAL)
+    scale = qopt_round_to(in, 1 / scale);
+  x = qopt_round_to(in, q->apply == QOPT_DIVIDE ? x / scale : x * scale);
+  if (qopt_format_is_float(q->format))
+    return qopt_encode_number(q->format, x, q->saturate, q->wrap_nan);
+
+  if (q->zero_point == QOPT_AFTER_ROUNDING)
+    x = nearbyint(x);
+  if (q->zero_point != QOPT_NO_ZERO_POINT)
+    x = qopt_round_to(in, x + qopt_round_to(in, zero_point));
+  double min, max;
+  qopt_quantizer_code_range(q, &min, &max);
+  x = qopt_clamp_number(nearbyint(x), qopt_round_to(in, min), qopt_round_to(in, max));
+  return qopt_format_encode(q->format, x, false);
+}
+
 static double dequantize(const converter *c, int64_t index, double code) {
   int64_t block = qopt_block_index(c->shape, c->q.block, index);
-  double x = qopt_round_to(c->in, code);
-  if (c->zero_point)
-    x = qopt_round_to(c->in, x - qopt_round_to(c->in, qopt_array_get(c->zero_point, block)));
-  return qopt_round_to(c->in, x * qopt_array_get(c->scale, block));
+  return qopt_dequantize_number(&c->q, c->in, code, qopt_array_get(c->scale, block),
+                                c->zero_point ? qopt_array_get(c->zero_point, block) : 0);
 }
 
 static uint64_t quantize(const converter *c, int64_t index, double x) {
   int64_t block = qopt_block_index(c->shape, c->q.block, index);
-  double scale = qopt_array_get(c->scale, block);
-  if (c->q.apply == QOPT_RECIPROCAL)
-    scale = qopt_round_to(c->in, 1 / scale);
-  x = qopt_round_to(c->in, c->q.apply == QOPT_DIVIDE ? x / scale : x * scale);
-  if (qopt_format_is_float(c->q.format))
-    return qopt_encode_number(c->q.format, x, c->q.saturate, c->q.wrap_nan);
-
-  if (c->q.zero_point == QOPT_AFTER_ROUNDING)
-    x = nearbyint(x);
-  if (c->zero_point)
-    x = qopt_round_to(c->in, x + qopt_round_to(c->in, qopt_array_get(c->zero_point, block)));
-  double min, max;
-  qopt_quantizer_code_range(&c->q, &min, &max);
-  x = qopt_clamp_number(nearbyint(x), qopt_round_to(c->in, min), qopt_round_to(c->in, max));
-  return qopt_format_encode(c->q.format, x, false);
+  return qopt_quantize_number(&c->q, c->in, x, qopt_array_get(c->scale, block),
+                              c->zero_point ? qopt_array_get(c->zero_point, block) : 0);
 }
 
 qopt_status qopt_evaluate_quantizer(const qopt_evaluation *e) {

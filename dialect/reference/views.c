@@ -21,6 +21,17 @@ static void copy_element(qopt_array *to, int64_t index, const qopt_array *from, 
   qopt_code_store(to->format, to->data, index, qopt_code_load(from->format, from->data, source));
 }
 
+static void copy_run(qopt_array *to, int64_t index, const qopt_array *from, int64_t source,
+                     int64_t count) {
+  if (qopt_format_bits(to->format) > 4 || (index | source | count) % 2 == 0)
+    memcpy((char *)to->data + qopt_format_bytes(to->format, index),
+           (const char *)from->data + qopt_format_bytes(to->format, source),
+           qopt_format_bytes(to->format, count));
+  else
+    for (int64_t i = 0; i < count; i++)
+      copy_element(to, index + i, from, source + i);
+}
+
 static int64_t stride_of(qopt_shape shape, int axis) {
   return qopt_shape_span(shape, axis + 1, shape.rank);
 }
@@ -58,8 +69,8 @@ static void concat(const qopt_evaluation *e) {
   for (int k = 0; k < qopt_num_operands(e->op); k++) {
     const qopt_array *part = &e->operands[k];
     int64_t run = qopt_shape_span(part->shape, axis, part->shape.rank);
-    for (int64_t i = 0; i < part->count; i++)
-      copy_element(e->result, i / run * total + offset + i % run, part, i);
+    for (int64_t i = 0; i < part->count; i += run)
+      copy_run(e->result, i / run * total + offset, part, i, run);
     offset += run;
   }
 }

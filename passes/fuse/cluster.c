@@ -54,7 +54,8 @@ typedef struct node {
 
 typedef struct clusterer {
   MlirBlock body;
-  node *nodes; ///< stb_ds map.
+  bool fuses, fuses_epilogues; ///< Either can be turned off, like a rewrite.
+  node *nodes;                 ///< stb_ds map.
   group *groups;
 } clusterer;
 
@@ -353,7 +354,7 @@ static void place_computed(clusterer *c, MlirOperation op) {
   int depth = depth_needed(c, op, 0, 1);
   bool is_result;
   int *members = list_user_kernels(c, qopt_result(op), depth, &is_result);
-  if (members && try_join(c, op, members, is_result, depth))
+  if (members && c->fuses && try_join(c, op, members, is_result, depth))
     assign(c, op, members[0]);
   else
     assign(c, op, start_kernel(c, op, depth + (members != NULL)));
@@ -414,7 +415,7 @@ static void place_copied(clusterer *c, MlirOperation op) {
 static int find_epilogue(clusterer *c, MlirValue product, qopt_dim *rows) {
   bool has_others;
   int *kernels = list_user_kernels(c, product, -1, &has_others);
-  int index = arrlen(kernels) == 1 && !has_others ? kernels[0] : -1;
+  int index = arrlen(kernels) == 1 && !has_others && c->fuses_epilogues ? kernels[0] : -1;
   arrfree(kernels);
   if (index < 0 || qopt_present(c->groups[index].epilogue_of))
     return -1;
@@ -534,8 +535,9 @@ static qopt_cluster *collect(clusterer *c) {
   return clusters;
 }
 
-qopt_cluster *qopt_cluster_ops(MlirOperation function) {
-  clusterer c = {qopt_body(function)};
+qopt_cluster *qopt_cluster_ops(qopt_context *context, MlirOperation function) {
+  clusterer c = {qopt_body(function), qopt_rewrite_is_enabled(context, "fuse"),
+                 qopt_rewrite_is_enabled(context, "fuse-epilogue")};
   MlirOperation *ops = qopt_list_ops(c.body);
   for (ptrdiff_t i = 0; i < arrlen(ops); i++)
     add_node(&c, ops[i]);

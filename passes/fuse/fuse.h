@@ -20,7 +20,7 @@ typedef struct qopt_cluster {
 } qopt_cluster;
 
 /// An stb_ds array of clusters in an order in which they can run. Cheap ops may be cloned.
-qopt_cluster *qopt_cluster_ops(MlirOperation function);
+qopt_cluster *qopt_cluster_ops(qopt_context *context, MlirOperation function);
 
 /// The kernels made so far, by their text, so that equal ones are made once.
 typedef struct qopt_kernel_names {
