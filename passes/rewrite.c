@@ -82,6 +82,22 @@ static void announce(qopt_context *context, MlirOperation pattern, const char *n
                                     .attrs = {{"name", qopt_string_attr(b.mlir, "qopt.begin")}}});
 }
 
+/// mlir-pdll does not know our ops, so it takes a nested one for a list of values, which only the
+/// last operand can match. They all have one result.
+static void match_single_results(qopt_context *context, MlirOperation pattern) {
+  MlirType value = mlirTypeParseGet(context->mlir, qopt_str("!pdl.value"));
+  MlirAttribute first = mlirIntegerAttrGet(mlirIntegerTypeGet(context->mlir, 32), 0);
+  QOPT_EACH_OP(op, qopt_body(pattern)) {
+    if (strcmp(qopt_op_name(op), "pdl.results") != 0 || qopt_has_attr(op, "index"))
+      continue;
+    MlirOperation user = qopt_only_user(qopt_result(op));
+    qopt_builder b = qopt_builder_before(context, op);
+    if (qopt_present(user) && strcmp(qopt_op_name(user), "pdl.operation") == 0)
+      qopt_replace_op(op, qopt_build(&b, "pdl.result", QOPT_OPERANDS(qopt_operand(op, 0)),
+                                     QOPT_RESULT(value), .attrs = {{"index", first}}));
+  }
+}
+
 static bool add_pdl(qopt_context *context, const qopt_patterns *set, MlirModule all) {
   MlirModule parsed = mlirModuleCreateParse(context->mlir, qopt_str(set->pdl));
   if (!qopt_present(parsed))
@@ -92,6 +108,7 @@ static bool add_pdl(qopt_context *context, const qopt_patterns *set, MlirModule 
     if (strcmp(qopt_op_name(pattern), "pdl.pattern") != 0 ||
         !qopt_rewrite_is_enabled(context, name.text))
       continue;
+    match_single_results(context, pattern);
     announce(context, pattern, set->is_routine ? "" : name.text);
     mlirOperationRemoveFromParent(pattern);
     mlirBlockAppendOwnedOperation(mlirModuleGetBody(all), pattern);
@@ -157,7 +174,7 @@ static bool freeze(driver *d, MlirFrozenRewritePatternSet *frozen) {
   MlirRewritePatternSet patterns = mlirRewritePatternSetFromPDLPatternModule(pdl);
   mlirPDLPatternModuleDestroy(pdl);
 
-  // These come first: PDL's benefit is the number of ops that a pattern matches.
+  // These come before any PDL pattern, so that none is tried on a dead op.
   const unsigned benefit = 1000;
   for (qopt_op_kind kind = QOPT_OP_CONSTANT; kind < QOPT_OP_COUNT; kind++)
     mlirRewritePatternSetAdd(
