@@ -6,7 +6,7 @@ find_program(QOPT_MLIR_PDLL mlir-pdll HINTS ${QOPT_LLVM_PREFIX}/bin REQUIRED)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
 
-set(capi_libraries IR Transforms RegisterEverything IRDL Target LLVM)
+set(capi_libraries IR Transforms RegisterEverything IRDL Target LLVM Linalg Quant)
 list(TRANSFORM capi_libraries REPLACE ".+" "${QOPT_LLVM_PREFIX}/lib/libMLIRCAPI\\0.a")
 
 add_library(qopt_dependencies INTERFACE)

@@ -16,8 +16,8 @@ static bool load_dialects(MlirContext mlir) {
   mlirRegisterAllDialects(registry);
   mlirContextAppendDialectRegistry(mlir, registry);
   mlirDialectRegistryDestroy(registry);
-  static const char *const used[] = {"arith", "func",       "llvm", "math",
-                                     "pdl",   "pdl_interp", "scf",  "tensor"};
+  static const char *const used[] = {"arith", "func",       "linalg", "llvm",  "math",
+                                     "pdl",   "pdl_interp", "scf",    "tensor"};
   for (int i = 0; i < QOPT_COUNT(used); i++)
     mlirContextGetOrLoadDialect(mlir, qopt_str(used[i]));
   if (mlirContextIsRegisteredOperation(mlir, qopt_str("qopt.splat")))

@@ -96,6 +96,13 @@ static bool verify_version(MlirOperation op) {
                        QOPT_IR_VERSION);
 }
 
+/// An op that qopt does not know may make a tensor whose `?` no argument has.
+static void admit_unnamed_size(verifier *v, MlirOperation op) {
+  qopt_dim unnamed = qopt_dim_parse(mlirOperationGetContext(op), "_");
+  if (qopt_size_index(&v->sizes, unnamed) < 0 && v->sizes.count < QOPT_MAX_SIZES)
+    v->sizes.names[v->sizes.count++] = unnamed;
+}
+
 static MlirWalkResult visit(MlirOperation op, void *state) {
   verifier *v = state;
   qopt_op_kind kind = qopt_kind(op);
@@ -107,6 +114,8 @@ static MlirWalkResult visit(MlirOperation op, void *state) {
     v->ok &= verify_updates(op);
   } else if (op_class != QOPT_CLASS_OTHER) {
     v->ok &= verify_op(v, op, op_class);
+  } else if (v->in_entry && kind == QOPT_OP_UNKNOWN) {
+    admit_unnamed_size(v, op);
   }
   return MlirWalkResultAdvance;
 }
