@@ -20,13 +20,16 @@ typedef struct pass_info {
 
 static const pass_info passes[] = {
     {"qopt-optimize", "Run the graph passes",
-     .pipeline = "qopt-import,qopt-raise,qopt-fold,qopt-form-linears,qopt-concat-linears,qopt-fold-"
+     .pipeline = "qopt-import,qopt-resolve-autocast,qopt-raise,qopt-fold,qopt-form-linears,qopt-"
+                 "concat-linears,qopt-fold-"
                  "constants"},
     {"qopt-lower", "Run the graph passes, fuse, and go on to the LLVM dialect",
      .pipeline = "qopt-optimize,qopt-expand-quantizers,qopt-fuse,qopt-generate-kernels," TO_LLVM},
     {"qopt-import", "Bring linalg, tensor, quant and arith to the ops that qopt compiles",
      qopt_pass_import},
     {"qopt-expand", "Spell every qopt op with upstream dialects", qopt_pass_expand},
+    {"qopt-resolve-autocast", "Quantize the linears of autocast regions by their recipes",
+     qopt_pass_resolve_autocast},
     {"qopt-cse", "Merge equal ops, and remove dead ones", qopt_pass_cse},
     {"qopt-dce", "Remove ops whose results are not used", qopt_pass_dce},
     {"qopt-normalize", "Give constants, casts and views one spelling", qopt_pass_normalize},
@@ -43,7 +46,7 @@ static const pass_info passes[] = {
      .lowers = true},
 };
 
-const char qopt_import_pipeline[] = "qopt-import";
+const char qopt_import_pipeline[] = "qopt-import,qopt-resolve-autocast";
 
 const char *qopt_pass_name(int index, const char **summary) {
   if (index < 0 || index >= QOPT_COUNT(passes))

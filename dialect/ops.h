@@ -18,6 +18,8 @@ typedef enum qopt_op_class {
   OP(FUNC, "func.func", OTHER, 0)                                                                  \
   OP(CALL, "func.call", OTHER, 0)                                                                  \
   OP(RETURN, "func.return", OTHER, 0)                                                              \
+  OP(AUTOCAST_ENTER, "qopt.autocast_enter", OTHER, 0)                                              \
+  OP(AUTOCAST_EXIT, "qopt.autocast_exit", OTHER, 0)                                                \
   OP(CONSTANT, "arith.constant", SOURCE, 0)                                                        \
   OP(SPLAT, "qopt.splat", SOURCE, 0)                                                               \
   OP(IOTA, "qopt.iota", SOURCE, 1)                                                                 \
@@ -79,8 +81,10 @@ typedef enum qopt_op_class {
   OP(QUANTIZE, "qopt.quantize", QUANTIZER, 0)                                                      \
   OP(DEQUANTIZE, "qopt.dequantize", QUANTIZER, 0)                                                  \
   OP(REQUANTIZE, "qopt.requantize", QUANTIZER, 0)                                                  \
+  OP(POOL, "qopt.pool", QUANTIZER, 0)                                                              \
   OP(MATMUL, "qopt.matmul", LIBRARY, 0)                                                            \
   OP(LINEAR, "qopt.linear", LIBRARY, 0)                                                            \
+  OP(CONV, "qopt.conv", LIBRARY, 0)                                                                \
   OP(EMBEDDING_BAG, "qopt.embedding_bag", LIBRARY, 0)
 
 typedef enum qopt_op_kind {

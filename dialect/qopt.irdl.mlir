@@ -127,6 +127,17 @@ irdl.dialect @qopt {
     irdl.results(result: %result)
   }
 
+  // ---- Autocast ----
+
+  // Until the matching exit, linears are quantized. Optional: `recipe`, and the unit `disabled`.
+  // `step`, an i64, varies the random bits of stochastic rounding.
+  irdl.operation @autocast_enter {
+    %step = irdl.base "!builtin.tensor"
+    irdl.operands(step: optional %step)
+  }
+
+  irdl.operation @autocast_exit {}
+
   // ---- Quantization ----
 
   // The scale of each block, relative to `tensor_scale` if there is one.
@@ -197,6 +208,34 @@ irdl.dialect @qopt {
                   weight: %weight, weight_scale: optional %weight_scale,
                   weight_zero_point: optional %weight_zero_point)
     irdl.results(result: %result)
+  }
+
+  // [N, H, W, C] x [O, KH, KW, C / groups], or the same without H, padded with zeros and summed in
+  // f32. The operands are a linear's. The window is `size`, `stride`, `dilation`, `pad_before` and
+  // `pad_after`, each with a number for each axis that it slides over. `groups` is optional.
+  irdl.operation @conv {
+    %input = irdl.base "!builtin.tensor"
+    %input_scale = irdl.base "!builtin.tensor"
+    %input_zero_point = irdl.base "!builtin.tensor"
+    %weight = irdl.base "!builtin.tensor"
+    %weight_scale = irdl.base "!builtin.tensor"
+    %weight_zero_point = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    irdl.operands(input: %input, input_scale: optional %input_scale,
+                  input_zero_point: optional %input_zero_point,
+                  weight: %weight, weight_scale: optional %weight_scale,
+                  weight_zero_point: optional %weight_zero_point)
+    irdl.results(result: %result)
+  }
+
+  // The sum or max of each window, which is described as a conv's. Padding takes no part.
+  irdl.operation @pool {
+    %source = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    %kind = irdl.base "#builtin.string"
+    irdl.operands(source: %source)
+    irdl.results(result: %result)
+    irdl.attributes {"kind" = %kind}
   }
 
   // Sums the table's rows `indices[offsets[i] : offsets[i + 1]]` in f32, straight from the codes.

@@ -11,6 +11,8 @@ static MlirAttribute field_attr(MlirContext mlir, const qopt_quantizer_field *fi
   switch (field->kind) {
   case QOPT_FIELD_BOOL:
     return mlirBoolAttrGet(mlir, *(const bool *)value);
+  case QOPT_FIELD_INTEGER:
+    return qopt_int_attr(mlir, *(const int64_t *)value);
   case QOPT_FIELD_REAL:
     return qopt_real_attr(mlir, *(const double *)value);
   case QOPT_FIELD_FORMAT:
@@ -43,6 +45,9 @@ static qopt_label read_field(const qopt_quantizer_field *field, MlirAttribute at
   case QOPT_FIELD_BOOL:
     *(bool *)value = qopt_as_int(attr, 0);
     return mlirAttributeIsABool(attr) ? fine : qopt_labelf("true or false");
+  case QOPT_FIELD_INTEGER:
+    *(int64_t *)value = qopt_as_int(attr, 0);
+    return mlirAttributeIsAInteger(attr) ? fine : qopt_labelf("an integer");
   case QOPT_FIELD_REAL:
     *(double *)value = qopt_as_real(attr, NAN);
     return isnan(*(double *)value) ? qopt_labelf("a number") : fine;
@@ -169,8 +174,8 @@ static MlirAttribute complete(qopt_builder *b, qopt_quantized *q, qopt_shape sha
   return qopt_quantizer_attr(b->mlir, quantizer);
 }
 
-/// The same for codes that are read: how they were made no longer matters.
-static MlirAttribute complete_for_reading(qopt_builder *b, qopt_quantized *q) {
+/// How the codes were made no longer matters.
+MlirAttribute qopt_complete_for_reading(qopt_builder *b, qopt_quantized *q) {
   q->quantizer = qopt_quantizer_for(qopt_format_of(q->codes), q->quantizer.block);
   return complete(b, q, qopt_shape_of(q->codes));
 }
@@ -196,7 +201,7 @@ MlirValue qopt_quantize(qopt_builder *b, MlirValue x, qopt_quantized as) {
 }
 
 MlirValue qopt_dequantize(qopt_builder *b, qopt_quantized from, qopt_format format) {
-  MlirAttribute quantizer = complete_for_reading(b, &from);
+  MlirAttribute quantizer = qopt_complete_for_reading(b, &from);
   return qopt_build(b, "qopt.dequantize", QOPT_OPERANDS(from.codes, from.scale, from.zero_point),
                     QOPT_RESULT(qopt_tensor_type(b->mlir, format, qopt_shape_of(from.codes))),
                     .attrs = {{"quantizer", quantizer}});
@@ -205,7 +210,7 @@ MlirValue qopt_dequantize(qopt_builder *b, qopt_quantized from, qopt_format form
 MlirValue qopt_requantize(qopt_builder *b, qopt_quantized from, qopt_format through,
                           qopt_quantized to) {
   qopt_shape shape = qopt_shape_of(from.codes);
-  MlirAttribute from_attr = complete_for_reading(b, &from), to_attr = complete(b, &to, shape);
+  MlirAttribute from_attr = qopt_complete_for_reading(b, &from), to_attr = complete(b, &to, shape);
   return qopt_build(b, "qopt.requantize",
                     QOPT_OPERANDS(from.codes, from.scale, from.zero_point, to.scale, to.zero_point),
                     .has_segments = true,
@@ -219,8 +224,8 @@ MlirValue qopt_linear(qopt_builder *b, qopt_quantized input, qopt_quantized weig
                       qopt_format format) {
   qopt_shape shape = qopt_shape_of(input.codes), weights = qopt_shape_of(weight.codes);
   shape.dims[shape.rank - 1] = weights.dims[weights.rank - 2];
-  MlirAttribute input_attr = complete_for_reading(b, &input);
-  MlirAttribute weight_attr = complete_for_reading(b, &weight);
+  MlirAttribute input_attr = qopt_complete_for_reading(b, &input);
+  MlirAttribute weight_attr = qopt_complete_for_reading(b, &weight);
   return qopt_build(b, "qopt.linear",
                     QOPT_OPERANDS(input.codes, input.scale, input.zero_point, weight.codes,
                                   weight.scale, weight.zero_point),
@@ -232,7 +237,7 @@ MlirValue qopt_embedding_bag(qopt_builder *b, qopt_bag_operands bag) {
   qopt_shape shape = {2,
                       {qopt_dim_sub(qopt_count_of(bag.offsets), bag.has_last_offset),
                        qopt_last_dim(qopt_shape_of(bag.table.codes))}};
-  MlirAttribute quantizer = complete_for_reading(b, &bag.table);
+  MlirAttribute quantizer = qopt_complete_for_reading(b, &bag.table);
   MlirAttribute padding =
       bag.padding_index < 0 ? mlirAttributeGetNull() : qopt_int_attr(b->mlir, bag.padding_index);
   return qopt_build(b, "qopt.embedding_bag",

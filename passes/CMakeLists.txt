@@ -1,5 +1,5 @@
 qopt_component(passes
-  cleanup.c concat_linears.c expand.c fold.c fold_constants.c linears.c match.c normalize.c
+  autocast.c cleanup.c concat_linears.c expand.c fold.c fold_constants.c linears.c match.c normalize.c
   pattern_passes.c raise_bits.c raise_codes.c raise_scales.c rewrite.c sink.c views.c
   export/decompose.c export/export.c export/scalar.c export/structured.c
   upstream/arithmetic.c upstream/contraction.c upstream/import.c upstream/inline.c

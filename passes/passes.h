@@ -12,6 +12,7 @@ bool qopt_pass_expand(qopt_context *context, MlirOperation module);
 bool qopt_pass_dce(qopt_context *context, MlirOperation module);
 bool qopt_pass_cse(qopt_context *context, MlirOperation module);
 bool qopt_pass_normalize(qopt_context *context, MlirOperation module);
+bool qopt_pass_resolve_autocast(qopt_context *context, MlirOperation module);
 bool qopt_pass_raise(qopt_context *context, MlirOperation module);
 bool qopt_pass_fold(qopt_context *context, MlirOperation module);
 bool qopt_pass_form_linears(qopt_context *context, MlirOperation module);

@@ -1,4 +1,5 @@
 // Calling an entry: checking tensors against its interface, and binding its dynamic sizes.
+#include "runtime/autocast.h"
 #include "runtime/format.h"
 #include "runtime/memory.h"
 #include "runtime/module.h"
@@ -196,7 +197,7 @@ qopt_status qopt_entry_call(const qopt_entry *entry, const DLTensor *inputs, int
     status = in_tensor(entry, i, find_buffer(tensor, is_written, &buffers[i]));
   }
   if (status == QOPT_OK)
-    status = entry->run(entry, buffers, reader.sizes);
+    status = qopt_run_under_autocast(entry, buffers, reader.sizes);
 
   for (int i = 0; i < num_inputs; i++)
     if (buffers[i] != qopt_tensor_data(&inputs[i]))
@@ -208,5 +209,5 @@ qopt_status qopt_entry_call(const qopt_entry *entry, const DLTensor *inputs, int
 
 qopt_status qopt_entry_call_unchecked(const qopt_entry *entry, void *const *buffers,
                                       const int64_t *sizes) {
-  return entry->run(entry, buffers, sizes);
+  return qopt_run_under_autocast(entry, buffers, sizes);
 }

@@ -5,8 +5,9 @@
 #include <math.h>
 #include <string.h>
 
-static const char *const rules[] = {"given",   "amax",    "range",    "floor_log2", "mx_floor",
-                                    "mx_ceil", "mx_even", "mx_rceil", "ceil_log2",  NULL};
+static const char *const rules[] = {"given",     "amax",    "range",     "floor_log2",
+                                    "mx_floor",  "mx_ceil", "mx_even",   "mx_rceil",
+                                    "ceil_log2", "encode",  "two_level", NULL};
 static const char *const scale_uses[] = {"divide", "reciprocal", "multiply", NULL};
 static const char *const zero_point_uses[] = {"none", "after_rounding", "before_rounding", NULL};
 
@@ -28,6 +29,17 @@ static const qopt_quantizer_field fields[] = {
     FIELD(code_max, REAL, NULL),
     FIELD(saturate, BOOL, NULL),
     FIELD(wrap_nan, BOOL, NULL),
+    FIELD(skip_nan, BOOL, NULL),
+    FIELD(power_of_two, BOOL, NULL),
+    FIELD(overflow_to_source, BOOL, NULL),
+    FIELD(rowwise, BOOL, NULL),
+    FIELD(columnwise, BOOL, NULL),
+    FIELD(reduce_amax, BOOL, NULL),
+    FIELD(hadamard, BOOL, NULL),
+    FIELD(hadamard_signs, INTEGER, NULL),
+    FIELD(amax_before_hadamard, BOOL, NULL),
+    FIELD(stochastic, BOOL, NULL),
+    FIELD(seed, INTEGER, NULL),
     {NULL},
 };
 
@@ -41,7 +53,15 @@ qopt_quantizer qopt_quantizer_defaults(void) {
                           .scale_max = INFINITY,
                           .code_min = -INFINITY,
                           .code_max = INFINITY,
-                          .saturate = true};
+                          .saturate = true,
+                          .rowwise = true,
+                          .columnwise = true};
+}
+
+qopt_quantizer qopt_quantizer_of_one_copy(qopt_quantizer quantizer) {
+  qopt_quantizer plain = qopt_quantizer_defaults();
+  memcpy(&plain, &quantizer, offsetof(qopt_quantizer, rowwise));
+  return plain;
 }
 
 bool qopt_block_equal(qopt_block a, qopt_block b) {
@@ -56,6 +76,8 @@ bool qopt_quantizer_field_equal(const qopt_quantizer_field *field, const qopt_qu
     return qopt_block_equal(*(const qopt_block *)left, *(const qopt_block *)right);
   case QOPT_FIELD_BOOL:
     return *(const bool *)left == *(const bool *)right;
+  case QOPT_FIELD_INTEGER:
+    return *(const int64_t *)left == *(const int64_t *)right;
   case QOPT_FIELD_REAL:
     return memcmp(left, right, sizeof(double)) == 0;
   default:

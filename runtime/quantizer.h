@@ -1,4 +1,5 @@
-// The one description of a quantizer. The IR attribute is made from its field table.
+// The one description of a quantizer. The IR attribute and the text form, which the Python objects
+// hold, are made from its field table.
 // docs/dialect.md gives the arithmetic that each field selects.
 #pragma once
 
@@ -22,7 +23,14 @@ typedef enum qopt_scale_rule {
   QOPT_RULE_MX_EVEN,    ///< The same, of amax rounded to the element format's precision.
   QOPT_RULE_MX_RCEIL,   ///< amax * (1 / the format's largest number), rounded up to a power of two.
   QOPT_RULE_CEIL_LOG2,  ///< 2^ceil(log2(amax / divisor)), the logarithm rounded to f32 first.
+  QOPT_RULE_ENCODE,     ///< divisor / amax in f32, to multiply by; 1 if amax is 0 or not finite.
+  QOPT_RULE_TWO_LEVEL,  ///< amax * (the tensor's encode scale * (1 / divisor)) in f32.
 } qopt_scale_rule;
+
+/// Whether it is one of Transformer Engine's two rules, which compute in f32 whatever the source.
+static inline bool qopt_rule_encodes(qopt_scale_rule rule) {
+  return rule == QOPT_RULE_ENCODE || rule == QOPT_RULE_TWO_LEVEL;
+}
 
 /// How quantization uses the scale. The three can differ in the last bit.
 typedef enum qopt_scale_use {
@@ -52,6 +60,19 @@ typedef struct qopt_quantizer {
   double code_min, code_max; ///< Narrows the range of an integer format.
   bool saturate;             ///< Float overflow gives the largest code, not Inf or NaN.
   bool wrap_nan; ///< In a format without NaN, round its bits like a number's, as torchao does.
+
+  bool skip_nan;           ///< amax ignores NaN instead of becoming it.
+  bool power_of_two;       ///< An encode scale is rounded down to one.
+  bool overflow_to_source; ///< An infinite encode scale becomes the source's largest, not f32's.
+
+  // The rest describe how a matrix gets its copies, which takes several ops: dialect/operand.h.
+  bool rowwise, columnwise; ///< The copies that are wanted. A columnwise one swaps `block`.
+  bool reduce_amax;         ///< The tensor's amax is the largest among the caller's processes.
+  bool hadamard;            ///< The columnwise copy is rotated in runs of 16 rows,
+  int64_t hadamard_signs;   ///< after negating row i of each where bit i is set.
+  bool amax_before_hadamard;
+  bool stochastic; ///< E2M1 codes round up with a chance that is their distance from the lower one.
+  int64_t seed;
 } qopt_quantizer;
 
 /// Every field at its default. `format` and `block` have none.
@@ -63,6 +84,7 @@ typedef enum qopt_field_kind {
   QOPT_FIELD_FORMAT,
   QOPT_FIELD_CHOICE, ///< An enum, spelled by `choices`.
   QOPT_FIELD_BLOCK,
+  QOPT_FIELD_INTEGER,
 } qopt_field_kind;
 
 typedef struct qopt_quantizer_field {
@@ -78,6 +100,9 @@ QOPT_API const qopt_quantizer_field *qopt_quantizer_fields(void);
 /// Whether two quantizers agree on `field`. Reals are compared by their bits.
 QOPT_API bool qopt_quantizer_field_equal(const qopt_quantizer_field *field, const qopt_quantizer *a,
                                          const qopt_quantizer *b);
+
+/// The same quantizer with the fields that describe copies at their defaults, as single ops need.
+QOPT_API qopt_quantizer qopt_quantizer_of_one_copy(qopt_quantizer quantizer);
 
 /// The range of codes that quantization produces.
 QOPT_API void qopt_quantizer_code_range(const qopt_quantizer *quantizer, double *min, double *max);

@@ -150,6 +150,40 @@ QOPT_API QOPT_MUST_USE qopt_status qopt_entry_input_shapes(const qopt_entry *ent
                                                            const int64_t *sizes,
                                                            int64_t (*shapes)[QOPT_MAX_RANK]);
 
+// ---- Autocast ----
+
+/// How each operand of a linear is quantized. Equal recipes are the same pointer, valid for ever.
+typedef struct qopt_recipe qopt_recipe;
+
+/// Takes "current", "block", "mxfp8", "nvfp4", "delayed", "custom", or a recipe's text.
+/// NULL means the default, "current".
+QOPT_API QOPT_MUST_USE qopt_status qopt_recipe_get(const char *text, const qopt_recipe **recipe);
+/// Versioned, and the same in every process.
+QOPT_API const char *qopt_recipe_text(const qopt_recipe *recipe);
+
+typedef enum qopt_autocast_mode {
+  QOPT_AUTOCAST_DISABLED = 0,
+  QOPT_AUTOCAST_ENABLED = 1,
+  QOPT_AUTOCAST_CALIBRATING = 2, ///< Linears run unquantized, and those with state observe.
+} qopt_autocast_mode;
+
+/// Opens a region on this thread, which alone counts until it is left. A NULL recipe means the
+/// default, not the enclosing one. On failure nothing has changed.
+QOPT_API QOPT_MUST_USE qopt_status qopt_autocast_enter(qopt_autocast_mode mode,
+                                                       const qopt_recipe *recipe);
+QOPT_API QOPT_MUST_USE qopt_status qopt_autocast_exit(void);
+/// Of this thread's innermost region; outside any, disabled with a NULL recipe. `recipe` may be
+/// NULL.
+QOPT_API qopt_autocast_mode qopt_autocast_current(const qopt_recipe **recipe);
+/// True once in each outermost region, for work that only its first layer should do.
+QOPT_API bool qopt_autocast_take_first_module(void);
+/// Leaves all of this thread's regions.
+QOPT_API void qopt_autocast_reset(void);
+
+/// Succeeds if calling `entry` in a region with `recipe` would quantize by it; else says why not.
+QOPT_API QOPT_MUST_USE qopt_status qopt_entry_follows(const qopt_entry *entry,
+                                                      const qopt_recipe *recipe);
+
 #ifdef __cplusplus
 }
 #endif
