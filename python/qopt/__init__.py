@@ -1,11 +1,16 @@
 """A quantization compiler for CPUs. Importing it needs only NumPy."""
 
+import importlib.util
+import sys
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from qopt._errors import Error, FileError, InvalidArgumentError, UnsupportedError
 from qopt._module import Module, compile
 from qopt._report import Report
+
+if TYPE_CHECKING:
+    from qopt._torch.public import *  # noqa: F403
 
 __all__ = [
     "Error",
@@ -37,3 +42,16 @@ def clear_weight_cache() -> None:
     from qopt._torch import segment
 
     segment.clear_all()
+
+
+def __getattr__(name: str) -> Any:
+    """The names that need torch are imported at their first use."""
+    if not name.startswith("_") and importlib.util.find_spec("torch"):
+        public = importlib.import_module("qopt._torch.public")
+        if name in public.__all__:
+            return globals().setdefault(name, getattr(public, name))
+    raise AttributeError(f"module 'qopt' has no attribute '{name}'")
+
+
+if "torch" in sys.modules:  # So that torch.export.load finds the operators.
+    importlib.import_module("qopt._torch.ops")

@@ -14,7 +14,7 @@ from qopt._errors import InvalidArgumentError, UnsupportedError
 from qopt._native import DLDataType, DLTensor, runtime
 
 # Each format's name in NumPy, ml_dtypes and torch, which agree.
-_DTYPE_NAMES = {
+DTYPE_NAMES = {
     "bool": "bool",
     "i4": "int4",
     "u4": "uint4",
@@ -38,7 +38,7 @@ _DTYPE_NAMES = {
     "e8m0": "float8_e8m0fnu",
 }
 # torch's pairs of FP4 codes can only be viewed and copied, so they pass as the bytes that they are.
-_FORMATS = {name: key for key, name in _DTYPE_NAMES.items()} | {"float4_e2m1fn_x2": "u8"}
+_FORMATS = {name: key for key, name in DTYPE_NAMES.items()} | {"float4_e2m1fn_x2": "u8"}
 _CPU = 1
 
 
@@ -124,7 +124,7 @@ class Result:
     """Room for one result, as a torch tensor or a NumPy array."""
 
     def __init__(self, format_name: str, shape: Sequence[int], as_torch: bool) -> None:
-        name = _DTYPE_NAMES[format_name]
+        name = DTYPE_NAMES[format_name]
         self._is_packed = _dlpack_type(name).bits == 4
         if not as_torch:
             self._array = np.empty(shape, _numpy_dtype(name))

@@ -18,7 +18,7 @@ from qopt._torch.sizes import Pins, value_of
 Json = dict[str, Any]
 
 # The export schema's ScalarType. Any other dtype is its UNKNOWN, 0.
-_SCALAR_TYPES = {
+SCALAR_TYPES = {
     getattr(torch, name, None): number
     for name, number in {
         "uint8": 1,
@@ -156,9 +156,9 @@ class Graph:
     def _tensor_meta(self, tensor: torch.Tensor) -> Json:
         is_plain = tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_neg()
         if not is_plain:
-            return {"dtype": _SCALAR_TYPES.get(tensor.dtype, 0), "sizes": [], "layout": 0}
+            return {"dtype": SCALAR_TYPES.get(tensor.dtype, 0), "sizes": [], "layout": 0}
         return {
-            "dtype": _SCALAR_TYPES.get(tensor.dtype, 0),
+            "dtype": SCALAR_TYPES.get(tensor.dtype, 0),
             "sizes": [_size(size) for size in sizes.shape_of(tensor, self._pins)],
             "strides": [_size(stride) for stride in sizes.strides_of(tensor, self._pins)],
             "device": {"type": tensor.device.type},
@@ -204,7 +204,7 @@ class Graph:
             case str():
                 return {"as_string": value}
             case torch.dtype():
-                return {"as_scalar_type": _SCALAR_TYPES.get(value, 0)}
+                return {"as_scalar_type": SCALAR_TYPES.get(value, 0)}
             case list() | tuple():
                 items = [self._argument(item) for item in value]
                 if any("as_tensor" in item for item in items):

@@ -1,0 +1,31 @@
+"""The names of the package that need torch."""
+
+from qopt._torch.inference import QuantizedLinear, quantize_
+from qopt._torch.quantized import QuantizedTensor, Quantizer
+from qopt._torch.quantizers import (
+    Float8BlockQuantizer,
+    Float8CurrentScalingQuantizer,
+    Float8RowQuantizer,
+    HybridQuantizer,
+    IdentityQuantizer,
+    IntQuantizer,
+    MXFP4Quantizer,
+    MXFP8Quantizer,
+    NVFP4Quantizer,
+)
+
+__all__ = [
+    "Float8BlockQuantizer",
+    "Float8CurrentScalingQuantizer",
+    "Float8RowQuantizer",
+    "HybridQuantizer",
+    "IdentityQuantizer",
+    "IntQuantizer",
+    "MXFP4Quantizer",
+    "MXFP8Quantizer",
+    "NVFP4Quantizer",
+    "QuantizedLinear",
+    "QuantizedTensor",
+    "Quantizer",
+    "quantize_",
+]
