@@ -93,8 +93,9 @@ bool qopt_is_inexact(MlirOperation op) {
   qopt_op_kind kind = qopt_kind(op);
   if (kind >= QOPT_OP_EXP && kind <= QOPT_OP_POWF)
     return true;
-  bool is_sum = infos[kind].op_class == QOPT_CLASS_LIBRARY ||
-                (kind == QOPT_OP_REDUCE && qopt_reduce_kind_of(op) == QOPT_SUM);
+  bool is_sum = (infos[kind].op_class == QOPT_CLASS_LIBRARY && kind != QOPT_OP_SCATTER) ||
+                ((kind == QOPT_OP_REDUCE || kind == QOPT_OP_POOL) &&
+                 qopt_reduce_kind_of(op) == QOPT_SUM);
   return is_sum && qopt_format_is_float(qopt_format_of(qopt_result(op)));
 }
 

@@ -105,7 +105,27 @@ irdl.dialect @qopt {
     irdl.attributes {"axis" = %axis}
   }
 
+  // `target` with its slice `indices[i]` along `axis` replaced by slice i of `slices`.
+  irdl.operation @scatter {
+    %tensor = irdl.base "!builtin.tensor"
+    %indices = irdl.base "!builtin.tensor"
+    %slices = irdl.base "!builtin.tensor"
+    %axis = irdl.base "#builtin.integer"
+    irdl.operands(target: %tensor, indices: %indices, slices: %slices)
+    irdl.results(result: %tensor)
+    irdl.attributes {"axis" = %axis}
+  }
+
   // ---- Reductions ----
+
+  // Each element is the sum of those up to it along `axis`.
+  irdl.operation @cumsum {
+    %tensor = irdl.base "!builtin.tensor"
+    %axis = irdl.base "#builtin.integer"
+    irdl.operands(source: %tensor)
+    irdl.results(result: %tensor)
+    irdl.attributes {"axis" = %axis}
+  }
 
   // One element for each `block` of the source. `kind` is sum, max, min or absmax.
   irdl.operation @reduce {
@@ -236,6 +256,24 @@ irdl.dialect @qopt {
     irdl.operands(source: %source)
     irdl.results(result: %result)
     irdl.attributes {"kind" = %kind}
+  }
+
+  // softmax(scale * query key^T + mask) value, in f32. [B, H, M, D], [B, G, N, D], [B, G, N, E] and
+  // [B, H, M, N] give [B, M, H, E]. Optional units: `causal`, `nan_if_hidden`.
+  irdl.operation @attention {
+    %query = irdl.base "!builtin.tensor"
+    %key = irdl.base "!builtin.tensor"
+    %value = irdl.base "!builtin.tensor"
+    %number = irdl.base "!builtin.tensor"
+    %mask = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    %scale = irdl.base "#builtin.float"
+    irdl.operands(query: %query,
+                  key: %key, key_scale: optional %number, key_zero_point: optional %number,
+                  value: %value, value_scale: optional %number, value_zero_point: optional %number,
+                  mask: optional %mask)
+    irdl.results(result: %result)
+    irdl.attributes {"scale" = %scale}
   }
 
   // Sums the table's rows `indices[offsets[i] : offsets[i + 1]]` in f32, straight from the codes.

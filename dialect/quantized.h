@@ -33,6 +33,9 @@ qopt_quantizer qopt_quantizer_of(MlirOperation op);
 // The builders reshape scales and zero points to the blocks' grid, and fill in the fields that the
 // operands imply: the scale's format, and a zero point's presence (after rounding by default).
 
+/// Does that for codes that an op reads, and returns their attribute: null without a scale.
+MlirAttribute qopt_complete_for_reading(qopt_builder *b, qopt_quantized *q);
+
 /// `tensor_scale` may be null.
 MlirValue qopt_scale(qopt_builder *b, MlirValue x, MlirValue tensor_scale,
                      qopt_quantizer quantizer);

@@ -1,6 +1,7 @@
 // Checks on the ops that carry a quantizer, and on products.
 #include "dialect/library.h"
 #include "dialect/verify_ops.h"
+#include "dialect/window.h"
 
 #include <math.h>
 
@@ -121,7 +122,7 @@ static bool expect_kernel_formats(MlirOperation op, qopt_quantized q, bool is_ta
                        qopt_format_name(zero_point));
 }
 
-static bool verify_product(MlirOperation op, qopt_quantized a, qopt_quantized b, int k_from_end) {
+static bool verify_factors(MlirOperation op, qopt_quantized a, qopt_quantized b) {
   bool is_exact = !qopt_present(a.scale) && !qopt_present(b.scale);
   for (int side = 0; side < 2; side++) {
     qopt_format format = qopt_format_of(side ? b.codes : a.codes);
@@ -133,8 +134,52 @@ static bool verify_product(MlirOperation op, qopt_quantized a, qopt_quantized b,
   qopt_format format = qopt_format_of(qopt_result(op));
   if (format != QOPT_F32 && (format != QOPT_I32 || !is_exact))
     return qopt_op_error(op, "gives f32, or i32 for integers without scales");
-  return expect_kernel_formats(op, a, false) && expect_kernel_formats(op, b, false) &&
-         qopt_expect_product(op, a.codes, b.codes, k_from_end);
+  return expect_kernel_formats(op, a, false) && expect_kernel_formats(op, b, false);
+}
+
+static bool verify_product(MlirOperation op, qopt_quantized a, qopt_quantized b, int k_from_end) {
+  return verify_factors(op, a, b) && qopt_expect_product(op, a.codes, b.codes, k_from_end);
+}
+
+static bool verify_window(MlirOperation op, qopt_dim channels, qopt_format format) {
+  qopt_shape shape = qopt_shape_of(qopt_operand(op, 0));
+  const char *problem = qopt_window_problem(qopt_window_of(op), shape);
+  if (problem)
+    return qopt_op_error(op, "is invalid: %s", problem);
+  if (qopt_format_of(qopt_result(op)) != format)
+    return qopt_op_error(op, "gives %s", qopt_format_name(format));
+  shape = qopt_window_shape(qopt_window_of(op), shape);
+  shape.dims[shape.rank - 1] = channels;
+  return qopt_expect_shape(op, "result", qopt_result(op), shape);
+}
+
+static bool verify_conv(MlirOperation op) {
+  qopt_quantized input = qopt_quantized_of(op, QOPT_ROLE_FIRST);
+  qopt_quantized weight = qopt_quantized_of(op, QOPT_ROLE_SECOND);
+  qopt_shape shape = qopt_shape_of(input.codes);
+  qopt_dim filters = qopt_shape_of(weight.codes).dims[0], channels = qopt_last_dim(shape);
+  int64_t groups = qopt_int_of(op, "groups", 1);
+  if (!verify_window(op, filters, QOPT_F32))
+    return false;
+  if (!qopt_dim_is_static(filters) || !qopt_dim_is_static(channels) || !filters || !channels ||
+      groups < 1 || filters % groups || channels % groups)
+    return qopt_op_error(op, "needs static channels, which its groups divide");
+  shape.dims[0] = filters;
+  for (int axis = 1; axis < shape.rank; axis++)
+    shape.dims[axis] =
+        axis + 1 < shape.rank ? qopt_window_of(op).axes[axis - 1].size : channels / groups;
+  return qopt_expect_shape(op, "weight", weight.codes, shape) &&
+         verify_factors(op, input, weight) && verify_codes(op, QOPT_ROLE_FIRST, QOPT_F32) &&
+         verify_codes(op, QOPT_ROLE_SECOND, QOPT_F32);
+}
+
+static bool verify_pool(MlirOperation op) {
+  qopt_format format = qopt_format_of(qopt_operand(op, 0));
+  qopt_reduce_kind kind = qopt_reduce_kind_of(op);
+  if (kind == QOPT_SUM ? format != QOPT_F32 && format != QOPT_F64
+                       : kind != QOPT_MAX || !qopt_format_contains(QOPT_F64, format))
+    return qopt_op_error(op, "takes the max of what f64 holds, or the sum of f32 or f64");
+  return verify_window(op, qopt_last_dim(qopt_shape_of(qopt_operand(op, 0))), format);
 }
 
 static bool verify_embedding_bag(MlirOperation op) {
@@ -169,6 +214,16 @@ bool qopt_verify_quantized_op(MlirOperation op) {
                           qopt_quantized_of(op, QOPT_ROLE_SECOND), 1) &&
            verify_codes(op, QOPT_ROLE_FIRST, QOPT_F32) &&
            verify_codes(op, QOPT_ROLE_SECOND, QOPT_F32);
+  case QOPT_OP_CONV:
+    return verify_conv(op);
+  case QOPT_OP_POOL:
+    return verify_pool(op);
+  case QOPT_OP_ATTENTION:
+    return qopt_verify_attention(op);
+  case QOPT_OP_SCATTER:
+    return qopt_verify_scatter(op);
+  case QOPT_OP_CUMSUM:
+    return qopt_verify_cumsum(op);
   case QOPT_OP_EMBEDDING_BAG:
     return verify_embedding_bag(op);
   case QOPT_OP_REQUANTIZE:

@@ -1,6 +1,7 @@
 // What the evaluator's op families share.
 #pragma once
 
+#include "dialect/quantized.h"
 #include "dialect/reference.h"
 
 /// One op being evaluated. `result` is allocated and zeroed.
@@ -18,11 +19,25 @@ qopt_status qopt_evaluate_view(const qopt_evaluation *e);
 qopt_status qopt_evaluate_reduce(const qopt_evaluation *e);
 qopt_status qopt_evaluate_quantizer(const qopt_evaluation *e);
 qopt_status qopt_evaluate_product(const qopt_evaluation *e);
+qopt_status qopt_evaluate_conv(const qopt_evaluation *e);
+qopt_status qopt_evaluate_pool(const qopt_evaluation *e);
+qopt_status qopt_evaluate_attention(const qopt_evaluation *e);
+qopt_status qopt_evaluate_scatter(const qopt_evaluation *e);
+qopt_status qopt_evaluate_cumsum(const qopt_evaluation *e);
 qopt_status qopt_evaluate_embedding_bag(const qopt_evaluation *e);
 
 int64_t qopt_evaluate_dim(const qopt_evaluator *evaluator, qopt_dim dim);
 /// The array of one of the op's operands; NULL for a null value.
 const qopt_array *qopt_array_of(const qopt_evaluation *e, MlirValue operand);
+
+/// An operand whose elements are (code - zero point) * scale, unrounded.
+typedef struct qopt_scaled_array {
+  const qopt_array *codes, *scale, *zero_point;
+  qopt_block block;
+} qopt_scaled_array;
+
+qopt_scaled_array qopt_scaled_operand(const qopt_evaluation *e, qopt_quantized q);
+double qopt_scaled_get(const qopt_scaled_array *array, int64_t index);
 
 static inline double qopt_array_get(const qopt_array *array, int64_t index) {
   return qopt_format_load(array->format, array->data, index);

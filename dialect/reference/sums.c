@@ -59,18 +59,12 @@ qopt_status qopt_evaluate_reduce(const qopt_evaluation *e) {
   return QOPT_OK;
 }
 
-/// An operand whose elements are (code - zero point) * scale, unrounded.
-typedef struct scaled_array {
-  const qopt_array *codes, *scale, *zero_point;
-  qopt_block block;
-} scaled_array;
-
-static scaled_array scaled_operand(const qopt_evaluation *e, qopt_quantized q) {
-  return (scaled_array){qopt_array_of(e, q.codes), qopt_array_of(e, q.scale),
-                        qopt_array_of(e, q.zero_point), q.quantizer.block};
+qopt_scaled_array qopt_scaled_operand(const qopt_evaluation *e, qopt_quantized q) {
+  return (qopt_scaled_array){qopt_array_of(e, q.codes), qopt_array_of(e, q.scale),
+                             qopt_array_of(e, q.zero_point), q.quantizer.block};
 }
 
-static double scaled_get(const scaled_array *array, int64_t index) {
+double qopt_scaled_get(const qopt_scaled_array *array, int64_t index) {
   double value = qopt_array_get(array->codes, index);
   if (!array->scale)
     return value;
@@ -82,10 +76,10 @@ static double scaled_get(const scaled_array *array, int64_t index) {
 
 qopt_status qopt_evaluate_product(const qopt_evaluation *e) {
   bool is_linear = e->kind == QOPT_OP_LINEAR;
-  scaled_array a = {&e->operands[0]}, w = {&e->operands[1]};
+  qopt_scaled_array a = {&e->operands[0]}, w = {&e->operands[1]};
   if (is_linear) {
-    a = scaled_operand(e, qopt_quantized_of(e->op, QOPT_ROLE_FIRST));
-    w = scaled_operand(e, qopt_quantized_of(e->op, QOPT_ROLE_SECOND));
+    a = qopt_scaled_operand(e, qopt_quantized_of(e->op, QOPT_ROLE_FIRST));
+    w = qopt_scaled_operand(e, qopt_quantized_of(e->op, QOPT_ROLE_SECOND));
   }
   int64_t k = qopt_last_dim(a.codes->shape), n = qopt_last_dim(e->result->shape);
   int64_t batches = qopt_shape_span(w.codes->shape, 0, w.codes->shape.rank - 2);
@@ -97,10 +91,10 @@ qopt_status qopt_evaluate_product(const qopt_evaluation *e) {
 
   for (int64_t batch = 0; batch < batches; batch++) {
     for (int64_t i = 0; i < m * k; i++)
-      rows[i] = scaled_get(&a, batch * m * k + i);
+      rows[i] = qopt_scaled_get(&a, batch * m * k + i);
     for (int64_t j = 0; j < n; j++) {
       for (int64_t i = 0; i < k; i++)
-        column[i] = scaled_get(&w, batch * n * k + (is_linear ? j * k + i : i * n + j));
+        column[i] = qopt_scaled_get(&w, batch * n * k + (is_linear ? j * k + i : i * n + j));
       for (int64_t row = 0; row < m; row++) {
         double sum = 0, magnitude = 0;
         for (int64_t i = 0; i < k; i++) {
@@ -123,7 +117,7 @@ qopt_status qopt_evaluate_product(const qopt_evaluation *e) {
 
 qopt_status qopt_evaluate_embedding_bag(const qopt_evaluation *e) {
   qopt_bag_operands bag = qopt_bag_operands_of(e->op);
-  scaled_array table = scaled_operand(e, bag.table);
+  qopt_scaled_array table = qopt_scaled_operand(e, bag.table);
   const qopt_array *indices = qopt_array_of(e, bag.indices),
                    *offsets = qopt_array_of(e, bag.offsets);
   const qopt_array *weights = qopt_array_of(e, bag.weights);
@@ -145,8 +139,8 @@ qopt_status qopt_evaluate_embedding_bag(const qopt_evaluation *e) {
         return qopt_fail_range("index", row, rows);
       if (row == bag.padding_index)
         continue;
-      double term =
-          scaled_get(&table, row * width + at % width) * (weights ? qopt_array_get(weights, i) : 1);
+      double term = qopt_scaled_get(&table, row * width + at % width) *
+                    (weights ? qopt_array_get(weights, i) : 1);
       sum += term;
       e->magnitudes[at] += fabs(term);
       terms++;

@@ -1,0 +1,60 @@
+// Convolution and pooling: a window that slides over one or two axes. The ops are channels-last,
+// [N, L, C] or [N, H, W, C], and a convolution's weights are [O, KL, C] or [O, KH, KW, C].
+#pragma once
+
+#include "dialect/quantized.h"
+
+enum { QOPT_MAX_WINDOW_RANK = 2 };
+
+typedef struct qopt_window {
+  int rank;
+  struct qopt_window_axis {
+    int64_t size, stride, dilation;
+    int64_t before, after; ///< Padding.
+  } axes[QOPT_MAX_WINDOW_RANK];
+} qopt_window;
+
+/// Of a conv or pool. The rank is -1 if an attribute is malformed.
+qopt_window qopt_window_of(MlirOperation op);
+/// Why the window cannot slide over a channels-last `shape`, or NULL if it can. Importers must ask
+/// before they build.
+const char *qopt_window_problem(qopt_window window, qopt_shape shape);
+/// How many places the window takes along an axis of that length.
+qopt_dim qopt_window_places(struct qopt_window_axis axis, qopt_dim length);
+/// The result's shape, with the input's channels.
+qopt_shape qopt_window_shape(qopt_window window, qopt_shape shape);
+
+/// What a maximum is padded with: minus infinity, if the format has it.
+double qopt_lowest_number(qopt_format format);
+
+/// Padding is zero. Sums in f32.
+MlirValue qopt_conv(qopt_builder *b, qopt_quantized input, qopt_quantized weight,
+                    qopt_window window, int64_t groups);
+/// The QOPT_MAX, or the QOPT_SUM in f32 or f64, of each window. Padding takes no part.
+MlirValue qopt_pool(qopt_builder *b, qopt_reduce_kind kind, MlirValue x, qopt_window window);
+
+// ---- For importers, whose tensors are [N, C, ...]. qopt-channels-last removes the transposes.
+// ----
+
+qopt_permutation qopt_channels_last(int rank);
+qopt_shape qopt_channels_last_shape(qopt_shape shape);
+
+/// The same for a convolution of `x` by `weight`, [O, C / groups, ...], which gives the window its
+/// size.
+const char *qopt_convolve_problem(qopt_shape x, qopt_shape weight, qopt_window window,
+                                  int64_t groups);
+/// The result is f32. `bias` is [O], or null.
+MlirValue qopt_convolve(qopt_builder *b, MlirValue x, MlirValue weight, MlirValue bias,
+                        qopt_window window, int64_t groups);
+
+typedef struct qopt_pooling {
+  qopt_window window;
+  bool rounds_up;      ///< `ceil_mode`. It needs static lengths.
+  bool counts_padding; ///< In the divisor of an average.
+  int64_t divisor;     ///< Replaces that divisor, unless it is 0.
+} qopt_pooling;
+
+const char *qopt_pooling_problem(qopt_pooling pooling, qopt_shape x);
+MlirValue qopt_max_pool(qopt_builder *b, MlirValue x, qopt_pooling pooling);
+/// `x` is f32 or f64.
+MlirValue qopt_average_pool(qopt_builder *b, MlirValue x, qopt_pooling pooling);
