@@ -72,6 +72,18 @@ static qopt_status prepare_call(const qopt_entry *entry, const DLTensor *inputs,
   return QOPT_OK;
 }
 
+/// The same, for the outputs of a call that has been made. It borrows that call's shapes.
+static qopt_status prepare_like(const call *made, const DLTensor *inputs, call *c) {
+  c->num_inputs = made->num_inputs;
+  for (int i = 0; i < arrlen(made->tensors); i++) {
+    const DLTensor *like = &made->tensors[i];
+    QOPT_TRY(add_buffer(c, like->dtype, like->ndim, like->shape));
+    if (i < c->num_inputs)
+      qopt_tensor_gather(&inputs[i], c->tensors[i].data);
+  }
+  return QOPT_OK;
+}
+
 static void free_call(call *c) {
   for (ptrdiff_t i = 0; i < arrlen(c->tensors); i++)
     free(c->tensors[i].data);
@@ -79,9 +91,9 @@ static void free_call(call *c) {
   arrfree(c->shapes);
 }
 
-/// Compiles a copy of the program and calls it. `spare`, if given, gets a second set of buffers.
+/// Compiles a copy of the program and calls it.
 static qopt_status run_compiled(qopt_program *program, const char *name, const DLTensor *inputs,
-                                int count, call *c, call *spare) {
+                                int count, call *c) {
   qopt_program *copy;
   QOPT_TRY(qopt_program_fork(program, &copy));
   const qopt_module *module = NULL;
@@ -92,8 +104,6 @@ static qopt_status run_compiled(qopt_program *program, const char *name, const D
     status = qopt_module_entry(module, name, &entry);
   if (status == QOPT_OK)
     status = prepare_call(entry, inputs, count, c);
-  if (status == QOPT_OK && spare)
-    status = prepare_call(entry, inputs, count, spare);
   if (status == QOPT_OK)
     status = qopt_entry_call(entry, c->tensors, count, c->tensors + count, (int)entry->num_outputs);
   qopt_module_unload(module);
@@ -256,7 +266,7 @@ static qopt_status evaluate_and_compare(checker *c, qopt_context *context) {
 static qopt_status check(checker *c, qopt_program *graph, const char *name, const DLTensor *inputs,
                          int count) {
   QOPT_TRY(qopt_program_run_passes(graph, qopt_import_pipeline));
-  QOPT_TRY(run_compiled(graph, name, inputs, count, &c->plain, NULL));
+  QOPT_TRY(run_compiled(graph, name, inputs, count, &c->plain));
   QOPT_EACH_FUNCTION(function, mlirModuleGetOperation(graph->module))
     if (!qopt_present(c->function) && qopt_is_entry(function) &&
         (!name || strcmp(name, qopt_function_name(function)) == 0))
@@ -264,7 +274,9 @@ static qopt_status check(checker *c, qopt_program *graph, const char *name, cons
   if (qopt_has_attr(c->function, "qopt.fused"))
     return qopt_fail(QOPT_UNSUPPORTED, "a check needs the graph from before qopt-fuse");
   add_probes(c, graph->context);
-  QOPT_TRY(run_compiled(graph, name, inputs, count, &c->probed, &c->expected));
+  if (hmlen(c->probes) > 0)
+    QOPT_TRY(run_compiled(graph, name, inputs, count, &c->probed));
+  QOPT_TRY(prepare_like(hmlen(c->probes) > 0 ? &c->probed : &c->plain, inputs, &c->expected));
   QOPT_TRY(evaluate_and_compare(c, graph->context));
   return c->failures == 0
              ? QOPT_OK
