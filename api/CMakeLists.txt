@@ -1,5 +1,5 @@
 add_library(qopt SHARED
-  check.c files.c input.c library.c output.c pipeline.c program.c reference_module.c report.c)
+  check.c files.c input.c leeway.c library.c output.c pipeline.c program.c reference_module.c report.c)
 get_property(components GLOBAL PROPERTY QOPT_COMPONENTS)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_libraries(qopt PUBLIC qopt_runtime PRIVATE ${components})

@@ -3,8 +3,10 @@
 // A last-bit difference in a sum can flip a later code, so final outputs alone prove little. A copy
 // of the graph therefore also returns the result of every op that may be inexact. The evaluator
 // checks each against its bound and then adopts it, after which all else must match bit for bit.
+#include "api/leeway.h"
 #include "api/program.h"
 #include "dialect/reference.h"
+#include "dialect/window.h"
 #include "runtime/memory.h"
 #include "runtime/tensor.h"
 
@@ -33,6 +35,7 @@ typedef struct checker {
   qopt_sizes sizes;
   int64_t size_values[QOPT_MAX_SIZES];
   const qopt_evaluator *evaluator;
+  qopt_extent *extents;
   int failures;
 } checker;
 
@@ -133,65 +136,46 @@ static void add_probes(checker *c, qopt_context *context) {
 
 // ---- Bounds ----
 
-static double unit_roundoff(qopt_format format) {
-  return ldexp(1, -qopt_format_describe(format)->mantissa_bits - 1);
-}
-
-static double ulp(qopt_format format, double x) {
-  const qopt_format_info *info = qopt_format_describe(format);
-  return ldexp(1, (int)fmax(logb(x), 1 - info->bias) - info->mantissa_bits);
-}
-
-/// How far the operand may be from the unrounded value that a kernel takes from its codes.
-static double skipped_rounding(MlirValue operand) {
-  MlirOperation op = qopt_producer(operand);
-  qopt_op_kind kind = qopt_kind(op);
-  qopt_format format = qopt_format_of(operand);
-  if (qopt_class(op) == QOPT_CLASS_VIEW)
-    return skipped_rounding(qopt_operand(op, 0));
-  if (!qopt_format_is_float(format) ||
-      (kind != QOPT_OP_CAST && kind != QOPT_OP_DEQUANTIZE && kind != QOPT_OP_MULF))
-    return 0;
-  if (kind != QOPT_OP_CAST)
-    return 2 * unit_roundoff(format);
-  double inner = skipped_rounding(qopt_operand(op, 0));
-  return inner ? inner + unit_roundoff(format) : 0;
-}
-
-/// The bound on a sum's error, as a share of the sum of |terms|.
-static double sum_tolerance(const checker *c, MlirOperation op, const qopt_array *result) {
-  bool is_bag = qopt_kind(op) == QOPT_OP_EMBEDDING_BAG, reduces = qopt_kind(op) == QOPT_OP_REDUCE;
+/// The bound on a sum's error, whose relative part is a share of the sum of |terms|.
+static qopt_leeway sum_tolerance(const checker *c, MlirOperation op, const qopt_array *result) {
+  bool is_bag = qopt_kind(op) == QOPT_OP_EMBEDDING_BAG,
+       reduces = qopt_class(op) != QOPT_CLASS_LIBRARY;
   qopt_array source = qopt_array_for(
       c->evaluator, is_bag ? qopt_optional_operand(op, 3) : qopt_operand(op, 0), NULL);
   double terms = (double)(is_bag    ? source.count
                           : reduces ? source.count / result->count + 1
                                     : qopt_last_dim(source.shape));
+  if (qopt_kind(op) == QOPT_OP_CONV || qopt_kind(op) == QOPT_OP_POOL)
+    terms = (reduces ? 1 : terms) * (double)qopt_window_taps(qopt_window_of(op));
+  qopt_leeway tolerance = reduces ? (qopt_leeway){0} : qopt_term_leeway(c->extents, op);
   // Errors of either sign mostly cancel, so this is far below the worst case of `terms`.
-  double tolerance = (8 + 4 * sqrt(terms)) * unit_roundoff(result->format);
-  for (int i = 0; !reduces && i < qopt_num_operands(op); i++)
-    tolerance += skipped_rounding(qopt_operand(op, i));
+  tolerance.relative += (8 + 4 * sqrt(terms)) * qopt_unit_roundoff(result->format);
+  tolerance.absolute = tolerance.absolute * terms + 0x1p-126;
   return tolerance;
 }
 
 static qopt_status observe(void *user, MlirOperation op, qopt_array *result,
                            const double *magnitudes) {
   checker *c = user;
+  qopt_note_extent(&c->extents, qopt_result(op), result);
   ptrdiff_t index = hmgeti(c->probes, op.ptr);
   if (index < 0 || result->count == 0)
     return QOPT_OK;
   const void *compiled = c->probed.tensors[c->first_probe + c->probes[index].value].data;
-  double tolerance = magnitudes ? sum_tolerance(c, op, result) : 0, worst = 0;
-  double largest = qopt_format_describe(result->format)->max;
+  qopt_leeway tolerance = magnitudes ? sum_tolerance(c, op, result) : (qopt_leeway){0};
+  double largest = qopt_format_describe(result->format)->max, worst = 0;
   int64_t worst_at = 0;
   for (int64_t i = 0; i < result->count; i++) {
     double want = qopt_format_load(result->format, result->data, i);
     double got = qopt_format_load(result->format, compiled, i);
     // Partial sums may overflow in one order and not in another.
+    bool overflows = magnitudes && !(magnitudes[i] <= largest);
     if (got == want || (isnan(got) && isnan(want)) ||
-        (magnitudes && !(magnitudes[i] <= largest) && !isnan(want) && !isfinite(got)))
+        (overflows && (tolerance.may_be_finite || (!isnan(want) && !isfinite(got)))))
       continue;
-    double bound = magnitudes ? tolerance * magnitudes[i] + ulp(result->format, want) + 0x1p-126
-                              : 2 * ulp(result->format, want);
+    double ulp = qopt_ulp(result->format, want);
+    double bound =
+        magnitudes ? tolerance.relative * magnitudes[i] + tolerance.absolute + ulp : 2 * ulp;
     double share = fabs(got - want) / bound;
     if (!(share <= worst)) {
       worst = isnan(share) ? INFINITY : share;
@@ -250,6 +234,11 @@ static qopt_status evaluate_and_compare(checker *c, qopt_context *context) {
   c->first_probe = (int)arrlen(c->plain.tensors);
   qopt_evaluator evaluator = {context, &c->sizes, c->size_values, observe, c};
   c->evaluator = &evaluator;
+  for (int i = 0; i < c->expected.num_inputs; i++) {
+    MlirValue argument = mlirBlockGetArgument(qopt_body(c->function), i);
+    qopt_array input = qopt_array_for(&evaluator, argument, c->expected.tensors[i].data);
+    qopt_note_extent(&c->extents, argument, &input);
+  }
   qopt_status status = buffers ? qopt_evaluate_function(&evaluator, c->function, buffers,
                                                         buffers + c->expected.num_inputs)
                                : QOPT_OK;
@@ -296,6 +285,7 @@ qopt_status qopt_program_check(qopt_program *program, const char *entry, const D
   free_call(&c.probed);
   free_call(&c.expected);
   hmfree(c.probes);
+  hmfree(c.extents);
   qopt_program_destroy(graph);
   return status;
 }
