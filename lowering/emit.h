@@ -89,6 +89,8 @@ MlirValue emit_address(qopt_emitter *e, MlirValue base, MlirType element, MlirVa
 /// Gathers if `address` is a vector. Lanes that are masked off read as zero.
 MlirValue emit_load(qopt_emitter *e, MlirType type, MlirValue address, MlirValue mask);
 void emit_store(qopt_emitter *e, MlirValue value, MlirValue address, MlirValue mask);
+/// Asks for the line at `address` to be brought to L2. The address need not be valid.
+void emit_prefetch(qopt_emitter *e, MlirValue address);
 /// Word number `index` of an array of 8-byte words.
 MlirValue emit_load_word(qopt_emitter *e, MlirType type, MlirValue words, int64_t index);
 /// The values of a struct's 64-bit fields, any of which may be a dynamic qopt_dim.

@@ -62,6 +62,13 @@ void emit_store(qopt_emitter *e, MlirValue value, MlirValue address, MlirValue m
                                        .attrs = {{"alignment", alignment}}});
 }
 
+void emit_prefetch(qopt_emitter *e, MlirValue address) {
+  qopt_build_op(&e->b, &(qopt_op_spec){"llvm.intr.prefetch", QOPT_OPERANDS(address),
+                                       .attrs = {{"rw", mlirIntegerAttrGet(e->i32, 0)},
+                                                 {"hint", mlirIntegerAttrGet(e->i32, 2)},
+                                                 {"cache", mlirIntegerAttrGet(e->i32, 1)}}});
+}
+
 MlirValue emit_load_word(qopt_emitter *e, MlirType type, MlirValue words, int64_t index) {
   return emit_load(e, type, emit_address(e, words, e->i64, emit_i64(e, index)), QOPT_NO_VALUE);
 }

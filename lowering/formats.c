@@ -118,13 +118,13 @@ static MlirValue decode_float(qopt_emitter *e, MlirValue code, qopt_format forma
   MlirValue bits = emit_select(e, emit_compare(e, QOPT_CMPI_LT, magnitude, int_like(e, code, one)),
                                emit_reinterpret(e, subnormal), normal);
 
+  // A NaN keeps its mantissa, as in PyTorch: torchao's FP4 encoder lets that show.
+  int first_special = sign_bit - (info->specials == QOPT_SPECIALS_IEEE ? one : 1);
   MlirValue nan = int_like(e, code, f32_bits(NAN));
-  if (info->specials == QOPT_SPECIALS_IEEE)
+  if (info->specials == QOPT_SPECIALS_IEEE || info->specials == QOPT_SPECIALS_NAN_ALL_ONES)
     bits =
-        emit_select(e, emit_compare(e, QOPT_CMPI_GE, magnitude, int_like(e, code, sign_bit - one)),
+        emit_select(e, emit_compare(e, QOPT_CMPI_GE, magnitude, int_like(e, code, first_special)),
                     emit_with(e, "arith.ori", shifted, f32_bits(INFINITY)), bits);
-  else if (info->specials == QOPT_SPECIALS_NAN_ALL_ONES)
-    bits = emit_select(e, equals(e, magnitude, sign_bit - 1), nan, bits);
   else if (info->specials == QOPT_SPECIALS_NAN_NEG_ZERO)
     bits = emit_select(e, equals(e, code, sign_bit), nan, bits);
   MlirValue sign =
@@ -174,11 +174,22 @@ MlirValue emit_from_memory(qopt_emitter *e, MlirValue stored, qopt_format format
   return emit_narrow(e, wide, format);
 }
 
+/// Piece number `piece` of each i32. AVX-512 takes them from two registers in one permute, where
+/// LLVM would truncate each register and then join them.
+static MlirValue take_pieces(qopt_emitter *e, MlirValue x, MlirType element, int piece) {
+  int bits = (int)mlirIntegerTypeGetWidth(element), lanes = lanes_of(x);
+  if (lanes != 32 || e->isa < (bits == 8 ? QOPT_ISA_AVX512_BF16 : QOPT_ISA_AVX512))
+    return emit_resize(e, piece ? emit_with(e, "arith.shrui", x, piece * bits) : x, element, false);
+  MlirValue pieces = qopt_build(&e->b, "llvm.bitcast", QOPT_OPERANDS(x),
+                                QOPT_RESULT(vector_of(element, lanes * 32 / bits)));
+  return emit_take_lanes(e, pieces, pieces, piece, 32 / bits, lanes);
+}
+
 MlirValue emit_to_memory(qopt_emitter *e, MlirValue x, qopt_format format) {
   if (format == QOPT_F16)
     return f32_to_f16(e, x);
   if (format == QOPT_BF16)
-    x = emit_with(e, "arith.shrui", emit_reinterpret(e, x), 16);
+    return take_pieces(e, emit_reinterpret(e, x), e->i16, 1);
   if (format == QOPT_I4)
     x = emit_with(e, "arith.andi", x, 0xF);
   return is_float(x) ? x : emit_resize(e, x, memory_type(e, format), false);

@@ -4,7 +4,8 @@
 #include "lowering/position.h"
 
 enum {
-  TILE_ELEMENTS = 4096, ///< A tile's longest value, in f32, takes a third of L1.
+  TILE_ELEMENTS = 4096,        ///< A tile's longest value, in f32, takes a third of L1.
+  STREAMED_ELEMENTS = 1 << 19, ///< From here on, an input is unlikely to be in L2.
   SPILL_COST = 6,       ///< Above this, storing and reloading a value beats computing it again.
   COLUMNS_PER_TILE = 64 ///< Of a reduction along an outer axis.
 };
@@ -259,6 +260,22 @@ static void choose_tile(planner *p) {
     s->tile_rows *= 2;
 }
 
+/// A tile's first sweep waits for memory and its later ones leave memory idle, unless the last asks
+/// for the next tile.
+static void plan_prefetches(planner *p) {
+  qopt_sweep *last = &arrlast(p->schedule->sweeps);
+  MlirBlock body = qopt_body(p->kernel);
+  if (arrlen(p->schedule->sweeps) < 2 || last->reduces || last->count < STREAMED_ELEMENTS ||
+      qopt_kernel_epilogue(p->kernel) >= 0)
+    return;
+  for (intptr_t i = 0; i < mlirBlockGetNumArguments(body); i++) {
+    MlirValue argument = mlirBlockGetArgument(body, i);
+    if (node_of(p, argument)->used_in && qopt_count_of(argument) == last->count &&
+        qopt_format_bits(qopt_format_of(argument)) >= 8)
+      arrput(last->prefetches, argument);
+  }
+}
+
 static bool plan(planner *p) {
   qopt_schedule *s = p->schedule;
   MlirBlock body = qopt_body(p->kernel);
@@ -290,6 +307,8 @@ static bool plan(planner *p) {
     s->homes[i].length = qopt_dim_exact_div(qopt_count_of(s->homes[i].value), s->rows);
   form_sweeps(p);
   choose_tile(p);
+  if (s->sweeps)
+    plan_prefetches(p);
   return true;
 }
 
@@ -307,6 +326,7 @@ void qopt_schedule_free(qopt_schedule *schedule) {
   for (ptrdiff_t i = 0; i < arrlen(schedule->sweeps); i++) {
     arrfree(schedule->sweeps[i].stores);
     arrfree(schedule->sweeps[i].reduces);
+    arrfree(schedule->sweeps[i].prefetches);
   }
   arrfree(schedule->sweeps);
   arrfree(schedule->homes);

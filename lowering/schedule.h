@@ -22,6 +22,7 @@ typedef struct qopt_sweep {
   int *reduces;             ///< stb_ds array of homes that are reductions of `count` elements,
   qopt_reduction reduction; ///< all with this geometry.
   bool is_local;            ///< It visits just the tile's own rows.
+  MlirValue *prefetches;    ///< stb_ds array of arguments whose next tile it asks for.
   qopt_dim line;            ///< See position.h.
 } qopt_sweep;
 

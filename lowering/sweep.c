@@ -1,6 +1,7 @@
 #include "lowering/sweep.h"
 
 #include "lowering/formats.h"
+#include "runtime/memory.h"
 
 #include <math.h>
 
@@ -145,9 +146,22 @@ static MlirValue load_total(sweeper *s, ptrdiff_t index) {
   return emit_load(s->e, total_type(s, index, s->lanes), s->totals[index], QOPT_NO_VALUE);
 }
 
+static void prefetch_next_tile(sweeper *s, MlirValue argument, const qopt_position *at) {
+  qopt_emitter *e = s->e;
+  const qopt_schedule *schedule = s->p->schedule;
+  qopt_format format = qopt_format_of(argument);
+  qopt_dim tile = qopt_dim_mul(schedule->homes[s->sweep->stores[0]].length, schedule->tile_rows);
+  MlirValue base = s->p->arguments[mlirBlockArgumentGetArgNumber(argument)];
+  for (int lane = 0; lane < at->lanes; lane += QOPT_ALIGNMENT / (int)qopt_format_bytes(format, 1))
+    emit_prefetch(e, emit_address(e, base, memory_type(e, format),
+                                  emit_add(e, at->first, emit_dim(e, qopt_dim_add(tile, lane)))));
+}
+
 /// The body of every sweep.
 static void visit_elements(sweeper *s, const qopt_position *at) {
   qopt_emitter *e = s->e;
+  for (ptrdiff_t i = 0; i < arrlen(s->sweep->prefetches); i++)
+    prefetch_next_tile(s, s->sweep->prefetches[i], at);
   qopt_pull_reset(s->p);
   for (ptrdiff_t i = 0; i < arrlen(s->sweep->stores); i++) {
     int home = s->sweep->stores[i];

@@ -84,10 +84,11 @@ static uint64_t infinity_code(const qopt_format_info *info) {
 static double decode_narrow_float(const qopt_format_info *info, uint64_t code) {
   uint64_t magnitude = code & (sign_bit(info) - 1);
   double sign = code & sign_bit(info) ? -1 : 1;
-  if (info->specials == QOPT_SPECIALS_IEEE && magnitude >= infinity_code(info))
-    return magnitude == infinity_code(info) ? sign * INFINITY : NAN;
-  if (info->specials == QOPT_SPECIALS_NAN_ALL_ONES && magnitude == sign_bit(info) - 1)
-    return NAN;
+  if ((info->specials == QOPT_SPECIALS_IEEE && magnitude >= infinity_code(info)) ||
+      (info->specials == QOPT_SPECIALS_NAN_ALL_ONES && magnitude == sign_bit(info) - 1)) {
+    uint64_t payload = low_bits(code, info->mantissa_bits) << (52 - info->mantissa_bits);
+    return copysign(qopt_format_decode(QOPT_F64, UINT64_C(0x7FF) << 52 | payload), sign);
+  }
   if (info->specials == QOPT_SPECIALS_NAN_NEG_ZERO && code == sign_bit(info))
     return NAN;
 

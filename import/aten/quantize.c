@@ -309,8 +309,26 @@ static MlirValue dequantize_decomposed(aten_node *n) {
   return dequantize(n, codes, p, difference, aten_promote(n, difference, qopt_format_of(p.scale)));
 }
 
+/// Stored codes outside the range that the graph states for them are a damaged model.
+static void check_code_range(aten_node *n, MlirValue codes) {
+  MlirOperation constant = qopt_produced_by(qopt_skip_reshapes(codes), QOPT_OP_CONSTANT);
+  qopt_format format = qopt_format_of(codes);
+  if (!qopt_present(constant) || (format != QOPT_I8 && format != QOPT_U8))
+    return;
+  int64_t min = aten_int(n, "quant_min", INT8_MIN), max = aten_int(n, "quant_max", UINT8_MAX);
+  const uint8_t *bytes = qopt_constant_data(n->b->context, constant);
+  int64_t count = bytes ? qopt_count_of(codes) : 0, width = qopt_last_dim(n->shape);
+  for (int64_t i = 0; i < count; i++) {
+    int code = format == QOPT_I8 ? (int8_t)bytes[i] : bytes[i];
+    if (code < min || code > max)
+      aten_reject(n, "the code %d at [%lld, %lld] is outside the range %lld to %lld", code,
+                  (long long)(i / width), (long long)(i % width), (long long)min, (long long)max);
+  }
+}
+
 static MlirValue dequantize_affine(aten_node *n) {
   MlirValue codes = source(n);
+  check_code_range(n, codes);
   parameters p = affine_parameters(n);
   return dequantize(n, codes, p, n->format, aten_promote(n, n->format, qopt_format_of(p.scale)));
 }

@@ -24,3 +24,5 @@ if(TARGET qopt_onednn)
   set_tests_properties(onednn PROPERTIES
                        ENVIRONMENT "QOPT_ONEDNN=always;LD_LIBRARY_PATH=${dnnl_folder}")
 endif()
+qopt_runtime_test(format)
+qopt_runtime_test(parallel EACH_ISA)

@@ -1,0 +1,69 @@
+#include "runtime/cpu.h"
+#include "runtime/memory.h"
+#include "runtime/parallel.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+typedef struct tally {
+  _Atomic int ranges;
+  _Atomic int visits[100];
+} tally;
+
+static void count(void *context, int64_t begin, int64_t end) {
+  tally *t = context;
+  t->ranges++;
+  for (int64_t i = begin; i < end; i++)
+    t->visits[i]++;
+}
+
+static int ranges_used(int threads, int64_t items, int64_t grain) {
+  tally t = {0};
+  qopt_set_threads(threads);
+  qopt_parallel_for(items, grain, count, &t);
+  for (int i = 0; i < 100; i++)
+    assert_int_equal(t.visits[i], i < items);
+  return t.ranges;
+}
+
+static void threads_cover_each_item_once_and_only_when_it_pays(void **state) {
+  (void)state;
+  assert_int_equal(ranges_used(3, 97, 1), 3);
+  assert_int_equal(ranges_used(3, 97, 40), 2);
+  assert_int_equal(ranges_used(3, 97, 50), 1);
+  assert_int_equal(ranges_used(1, 97, 1), 1);
+  assert_int_equal(ranges_used(3, 0, 1), 0);
+}
+
+static void the_cap_holds(void **state) {
+  (void)state;
+  const char *name = getenv("QOPT_MAX_ISA");
+  qopt_isa cap = QOPT_ISA_AVX512_BF16, current;
+  assert_int_equal(name ? qopt_isa_from_name(name, &cap) : QOPT_OK, QOPT_OK);
+  assert_int_equal(qopt_isa_current(&current), QOPT_OK);
+  assert_true(qopt_cpu_has(cap) ? current == cap : current < cap && qopt_cpu_has(current));
+  assert_int_equal(qopt_isa_from_name("sse9", &cap), QOPT_INVALID_ARGUMENT);
+  assert_non_null(strstr(qopt_last_error(), "'sse9'"));
+}
+
+static void a_workspace_is_reused_and_survives_a_refusal(void **state) {
+  (void)state;
+  void *first = qopt_workspace(QOPT_WORKSPACE_CALL, 1000);
+  assert_ptr_equal(qopt_workspace(QOPT_WORKSPACE_CALL, 500), first);
+  assert_null(qopt_workspace(QOPT_WORKSPACE_CALL, (size_t)1 << 62));
+  assert_non_null(strstr(qopt_last_error(), "cannot allocate"));
+  assert_non_null(qopt_workspace(QOPT_WORKSPACE_CALL, 500));
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(threads_cover_each_item_once_and_only_when_it_pays),
+      cmocka_unit_test(the_cap_holds),
+      cmocka_unit_test(a_workspace_is_reused_and_survives_a_refusal),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
