@@ -279,7 +279,19 @@ MlirValue qopt_gather(qopt_builder *b, MlirValue source, MlirValue indices, int 
                     .attrs = {{"axis", qopt_int_attr(b->mlir, axis)}});
 }
 
+MlirValue qopt_scatter(qopt_builder *b, MlirValue target, MlirValue indices, MlirValue slices,
+                       int axis) {
+  return qopt_build(
+      b, "qopt.scatter", QOPT_OPERANDS(target, qopt_cast(b, indices, QOPT_I64), slices),
+      QOPT_RESULT(mlirValueGetType(target)), .attrs = {{"axis", qopt_int_attr(b->mlir, axis)}});
+}
+
 // ---- Reductions ----
+
+MlirValue qopt_cumsum(qopt_builder *b, MlirValue x, int axis) {
+  return qopt_build(b, "qopt.cumsum", QOPT_OPERANDS(x), QOPT_RESULT(mlirValueGetType(x)),
+                    .attrs = {{"axis", qopt_int_attr(b->mlir, axis)}});
+}
 
 MlirValue qopt_reduce(qopt_builder *b, qopt_reduce_kind kind, MlirValue x, qopt_block block) {
   qopt_shape shape = qopt_shape_of(x);

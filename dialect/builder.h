@@ -100,9 +100,14 @@ MlirValue qopt_concat(qopt_builder *b, const MlirValue *parts, int count, int ax
 MlirValue qopt_strided(qopt_builder *b, MlirValue argument, const qopt_dim *strides);
 /// `indices` has the result's shape, which is the source's on every other axis.
 MlirValue qopt_gather(qopt_builder *b, MlirValue source, MlirValue indices, int axis);
+/// `indices` has one axis. `slices` has the target's shape, but one slice for each index.
+MlirValue qopt_scatter(qopt_builder *b, MlirValue target, MlirValue indices, MlirValue slices,
+                       int axis);
 
 // ---- Reductions ----
 
+/// In i64, f32 or f64.
+MlirValue qopt_cumsum(qopt_builder *b, MlirValue x, int axis);
 /// The result keeps the rank. A sum of floats must be in f32 or f64.
 MlirValue qopt_reduce(qopt_builder *b, qopt_reduce_kind kind, MlirValue x, qopt_block block);
 /// Float operands of one format give f32; 8-bit integers give i32.

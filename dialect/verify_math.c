@@ -20,7 +20,7 @@ bool qopt_expect_block(MlirOperation op, qopt_block block, qopt_shape shape) {
   return true;
 }
 
-static bool expect_axis(MlirOperation op, qopt_shape shape) {
+bool qopt_expect_axis(MlirOperation op, qopt_shape shape) {
   int axis = qopt_axis_of(op);
   return (axis >= 0 && axis < shape.rank) ||
          qopt_op_error(op, "has an axis outside the shape %s", qopt_print_shape(shape).text);
@@ -101,7 +101,7 @@ static bool expect_other_axes(MlirOperation op, const char *what, MlirValue valu
 
 static bool verify_slice(MlirOperation op, qopt_shape from, qopt_shape to) {
   int axis = qopt_axis_of(op);
-  if (!expect_axis(op, from) || !expect_other_axes(op, "result", qopt_result(op), from, axis))
+  if (!qopt_expect_axis(op, from) || !expect_other_axes(op, "result", qopt_result(op), from, axis))
     return false;
   qopt_dim start = qopt_as_dim(qopt_attr(op, "start"));
   int64_t step = qopt_int_of(op, "step", qopt_has_attr(op, "step") ? 0 : 1);
@@ -117,7 +117,7 @@ static bool verify_slice(MlirOperation op, qopt_shape from, qopt_shape to) {
 
 static bool verify_concat(MlirOperation op, qopt_shape shape) {
   int axis = qopt_axis_of(op);
-  if (!expect_axis(op, shape))
+  if (!qopt_expect_axis(op, shape))
     return false;
   shape.dims[axis] = 0;
   for (int i = 0; i < qopt_num_operands(op); i++) {
@@ -144,7 +144,7 @@ static bool verify_gather(MlirOperation op, qopt_shape from) {
   MlirValue indices = qopt_operand(op, 1);
   if (qopt_format_of(indices) != QOPT_I32 && qopt_format_of(indices) != QOPT_I64)
     return qopt_op_error(op, "needs i32 or i64 indices");
-  return expect_axis(op, from) &&
+  return qopt_expect_axis(op, from) &&
          expect_other_axes(op, "indices", indices, from, qopt_axis_of(op)) &&
          qopt_expect_shape(op, "result", qopt_result(op), qopt_shape_of(indices));
 }
@@ -179,7 +179,7 @@ bool qopt_verify_math_op(MlirOperation op) {
   case QOPT_OP_SPLAT:
     return verify_splat(op, format);
   case QOPT_OP_IOTA:
-    return format == QOPT_I64 ? expect_axis(op, to) : qopt_op_error(op, "must give i64");
+    return format == QOPT_I64 ? qopt_expect_axis(op, to) : qopt_op_error(op, "must give i64");
   case QOPT_OP_CAST:
     return qopt_expect_shape(op, "result", result, from);
   case QOPT_OP_BITCAST:

@@ -5,7 +5,11 @@
 
 bool qopt_verify_math_op(MlirOperation op);
 bool qopt_verify_quantized_op(MlirOperation op);
+bool qopt_verify_attention(MlirOperation op);
+bool qopt_verify_scatter(MlirOperation op);
+bool qopt_verify_cumsum(MlirOperation op);
 
+bool qopt_expect_axis(MlirOperation op, qopt_shape shape);
 /// Whether `value` has that shape; if not, emits "WHAT has shape ..., expected ...".
 bool qopt_expect_shape(MlirOperation op, const char *what, MlirValue value, qopt_shape expected);
 /// Whether `block` has a size, 0 or more, for each axis of `shape`.

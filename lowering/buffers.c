@@ -54,7 +54,7 @@ static bool is_stored(MlirValue value) {
                            ? mlirOpOperandGetOwner(mlirValueGetFirstUse(value))
                            : QOPT_NO_OP;
   MlirOperation producer = qopt_producer(value);
-  if (qopt_kind(producer) != QOPT_OP_LINEAR && !qopt_is_segment(producer))
+  if (!qopt_is_product(producer) && !qopt_is_segment(producer))
     return qopt_class(producer) != QOPT_CLASS_SOURCE;
   return !qopt_is_segment(user) && !qopt_present(qopt_epilogue_call(value));
 }
@@ -83,6 +83,35 @@ static int take_slot(qopt_buffer_plan *plan, int **busy_until, const lifetime *l
   return best;
 }
 
+static bool is_returned(MlirOperation results, MlirValue owner) {
+  for (int i = 0; i < qopt_num_operands(results); i++)
+    if (qopt_same(owner_of(qopt_operand(results, i)), owner))
+      return true;
+  return false;
+}
+
+/// If `owner` is `argument` after some scatters, and nothing reads a version once the next exists,
+/// gives them all the argument's buffer. A cache then costs only the rows that are written.
+static bool scatter_in_place(MlirValue owner, MlirValue argument, lifetime **lifetimes,
+                             qopt_buffer_plan *plan) {
+  MlirOperation scatter = qopt_produced_by(owner, QOPT_OP_SCATTER);
+  if (!qopt_present(scatter))
+    return false;
+  MlirValue target = owner_of(qopt_operand(scatter, 0));
+  int launch = hmgets(*lifetimes, owner.ptr).first;
+  if (hmgets(*lifetimes, target.ptr).last != launch ||
+      qopt_bytes_of(target) != qopt_bytes_of(owner) ||
+      qopt_same(owner_of(qopt_operand(scatter, 1)), target) ||
+      qopt_same(owner_of(qopt_operand(scatter, 2)), target))
+    return false;
+  if (!qopt_same(target, argument) &&
+      (is_returned(mlirBlockGetTerminator(mlirOperationGetBlock(scatter)), target) ||
+       !scatter_in_place(target, argument, lifetimes, plan)))
+    return false;
+  hmputs(plan->buffers, ((qopt_buffer){owner.ptr, (int)mlirBlockArgumentGetArgNumber(argument)}));
+  return true;
+}
+
 /// An updated argument is written directly if nothing reads it from then on.
 static void place_results(MlirOperation function, lifetime **lifetimes, int end,
                           qopt_buffer_plan *plan) {
@@ -92,7 +121,9 @@ static void place_results(MlirOperation function, lifetime **lifetimes, int end,
   for (int i = 0; i < qopt_num_operands(results); i++) {
     MlirValue value = qopt_operand(results, i), owner = owner_of(value);
     int updated = qopt_result_updates(function, i), caller = updated < 0 ? output++ : updated;
-    if (qopt_count_of(value) == 0)
+    if (qopt_count_of(value) == 0 ||
+        (updated >= 0 &&
+         scatter_in_place(owner, mlirBlockGetArgument(body, updated), lifetimes, plan)))
       continue;
     lifetime *old =
         updated < 0 ? NULL : hmgetp_null(*lifetimes, mlirBlockGetArgument(body, updated).ptr);
@@ -133,6 +164,12 @@ void qopt_plan_buffers(MlirOperation function, const MlirOperation *launches,
   }
   arrfree(busy_until);
   hmfree(lifetimes);
+}
+
+bool qopt_share_buffer(qopt_buffer_plan *plan, MlirValue a, MlirValue b) {
+  const qopt_buffer *first = hmgetp_null(plan->buffers, owner_of(a).ptr);
+  const qopt_buffer *second = hmgetp_null(plan->buffers, owner_of(b).ptr);
+  return first && second && first->caller >= 0 && first->caller == second->caller;
 }
 
 void qopt_buffer_plan_free(qopt_buffer_plan *plan) {

@@ -25,6 +25,8 @@ typedef struct qopt_buffer_plan {
 void qopt_plan_buffers(MlirOperation function, const MlirOperation *launches,
                        qopt_buffer_plan *plan);
 void qopt_buffer_plan_free(qopt_buffer_plan *plan);
+/// Whether both values are in one of the caller's buffers.
+bool qopt_share_buffer(qopt_buffer_plan *plan, MlirValue a, MlirValue b);
 
 /// The value whose buffer holds `value`, and the byte at which `value` starts in it.
 MlirValue qopt_buffer_owner(MlirValue value, qopt_dim *offset);

@@ -32,6 +32,13 @@ bool qopt_pass_fold(qopt_context *context, MlirOperation module) {
                              SETS(NORMALIZE, &qopt_sink_patterns, &qopt_fold_patterns));
 }
 
+bool qopt_pass_form_attention(qopt_context *context, MlirOperation module) {
+  bool may_attend = has_op(module, QOPT_OP_ATTENTION) ||
+                    (has_op(module, QOPT_OP_MATMUL) && has_op(module, QOPT_OP_EXP));
+  return !may_attend ||
+         qopt_apply_patterns(context, module, SETS(NORMALIZE, &qopt_attention_patterns));
+}
+
 bool qopt_pass_form_linears(qopt_context *context, MlirOperation module) {
   return !has_op(module, QOPT_OP_MATMUL) ||
          qopt_apply_patterns(context, module,
@@ -40,7 +47,8 @@ bool qopt_pass_form_linears(qopt_context *context, MlirOperation module) {
 
 bool qopt_is_rewrite_name(const char *name) {
   for (const qopt_patterns *const *set =
-           SETS(NORMALIZE, RAISE, &qopt_sink_patterns, &qopt_fold_patterns, &qopt_linear_patterns);
+           SETS(NORMALIZE, RAISE, &qopt_sink_patterns, &qopt_fold_patterns,
+                &qopt_attention_patterns, &qopt_linear_patterns);
        *set; set++)
     if (qopt_patterns_include(*set, name))
       return true;

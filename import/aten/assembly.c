@@ -69,11 +69,20 @@ static MlirValue scatter_slice(aten_node *n) {
   qopt_dim length = n->shape.dims[axis];
   if (window.dims[axis] == length || window.dims[axis] == 0)
     return window.dims[axis] == length ? source : x;
-  if (aten_int(n, "step", 1) != 1)
-    aten_refuse(n, "only a step of 1 is supported");
 
   qopt_dim start = aten_position(n, n->variant ? "index" : "start", length);
   start = start < 0 ? 0 : start;
+  int64_t step = aten_int(n, "step", 1);
+  // An input may be a cache, which a scatter can update in place. Kernels can fuse a concat.
+  MlirValue base = qopt_skip_reshapes(x);
+  if (step != 1 || mlirValueIsABlockArgument(base) ||
+      qopt_present(qopt_produced_by(base, QOPT_OP_SCATTER))) {
+    qopt_shape line = {1, {window.dims[axis]}};
+    MlirValue steps = aten_binary_with(n, ATEN_MUL, qopt_iota(n->b, line, 0), (double)step);
+    MlirValue indices =
+        aten_binary(n, ATEN_ADD, steps, qopt_splat_dim(n->b, QOPT_I64, line, start));
+    return qopt_scatter(n->b, x, indices, aten_cast(n, source, n->format), axis);
+  }
   qopt_dim end = qopt_dim_add(start, window.dims[axis]);
   MlirValue before = qopt_slice(n->b, x, axis, 0, start, 1);
   MlirValue after = qopt_slice(n->b, x, axis, end, qopt_dim_sub(length, end), 1);

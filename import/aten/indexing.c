@@ -91,7 +91,14 @@ static MlirValue flat_index(aten_node *n, qopt_shape shape, const MlirValue *ind
 }
 
 /// As in NumPy, the indexed axes become one: in their place if they are adjacent, else in front.
-static MlirValue index_tensor(aten_node *n) {
+typedef struct indexing {
+  qopt_permutation order; ///< Brings them together.
+  MlirValue ordered, merged;
+  int axis;
+  MlirValue index;
+} indexing;
+
+static indexing merge_indexed_axes(aten_node *n) {
   MlirValue x = aten_self(n);
   qopt_shape shape = qopt_shape_of(x);
   int count, indexed[QOPT_MAX_RANK], num_indexed = 0, others[QOPT_MAX_RANK], num_others = 0;
@@ -121,20 +128,64 @@ static MlirValue index_tensor(aten_node *n) {
       merged.dims[merged.rank++] = shape.dims[others[i]];
     }
   }
-  x = aten_reshape(n, qopt_transpose(n->b, x, order), merged);
-  return take(n, x, place, flat_index(n, shape, indices, count));
+  x = qopt_transpose(n->b, x, order);
+  return (indexing){order, x, aten_reshape(n, x, merged), place,
+                    flat_index(n, shape, indices, count)};
 }
 
-/// x[mask] = value
+static MlirValue index_tensor(aten_node *n) {
+  indexing at = merge_indexed_axes(n);
+  return take(n, at.merged, at.axis, at.index);
+}
+
+// ---- Writing ----
+
+/// The inverse of `take`. `slices` has as many elements as that would give.
+static MlirValue put(aten_node *n, MlirValue x, int axis, MlirValue indices, MlirValue slices) {
+  qopt_shape shape = qopt_shape_of(x);
+  shape.dims[axis] = qopt_count_of(as_indices(n, indices));
+  indices = qopt_reshape(n->b, indices, (qopt_shape){1, {shape.dims[axis]}});
+  return qopt_scatter(n->b, x, indices,
+                      aten_reshape(n, aten_cast(n, slices, qopt_format_of(x)), shape), axis);
+}
+
+static MlirValue index_copy(aten_node *n) {
+  MlirValue x = aten_self(n), indices = aten_value(n, "index");
+  return put(n, x, aten_axis(n, "dim", 0, qopt_shape_of(x).rank), indices, aten_value(n, "source"));
+}
+
+/// x[i, j] = values
+static MlirValue put_at_integers(aten_node *n) {
+  indexing at = merge_indexed_axes(n);
+  qopt_shape merged = qopt_shape_of(at.merged), joint = qopt_shape_of(at.index), selected = {0};
+  if (merged.rank - 1 + joint.rank > QOPT_MAX_RANK)
+    aten_refuse(n, "its values have too many axes");
+  for (int axis = 0; axis < merged.rank; axis++)
+    for (int i = 0; i < (axis == at.axis ? joint.rank : 1); i++)
+      selected.dims[selected.rank++] = axis == at.axis ? joint.dims[i] : merged.dims[axis];
+  MlirValue values = aten_value(n, "values");
+  if (qopt_shape_of(values).rank > selected.rank) // Leading axes of length 1 are allowed.
+    values = aten_reshape(n, values, selected);
+  MlirValue x =
+      put(n, at.merged, at.axis, at.index, aten_expand(n, aten_of(values), n->format, selected));
+  return qopt_transpose(n->b, qopt_reshape(n->b, x, qopt_shape_of(at.ordered)),
+                        qopt_invert_permutation(at.order));
+}
+
+/// x[mask] = value, or the above.
 static MlirValue index_put(aten_node *n) {
   int count;
   const MlirValue *indices = aten_values(n, "indices", true, &count);
   MlirValue mask = indices[count - 1], value = aten_value(n, "values");
   bool is_masked = qopt_present(mask) && qopt_format_of(mask) == QOPT_BOOL;
+  if (aten_flag(n, "accumulate", false))
+    aten_refuse(n, "it accumulates, and only assigning is supported");
+  if (!is_masked)
+    return put_at_integers(n);
   for (int i = 0; i < count - 1; i++)
     is_masked &= !qopt_present(indices[i]);
-  if (!is_masked || qopt_count_of(value) != 1 || aten_flag(n, "accumulate", false))
-    aten_refuse(n, "only assigning one value through a boolean mask is supported");
+  if (!is_masked || qopt_count_of(value) != 1)
+    aten_refuse(n, "only one value can be assigned through a boolean mask");
 
   // The mask lines up with the axes that it indexes, not with the last ones.
   qopt_shape shape = qopt_shape_of(mask);
@@ -180,6 +231,7 @@ const aten_operator aten_indexing[] = {
     {"aten.flip", "default", flip},
     {"aten.gather", "default", gather},
     {"aten.index", "Tensor", index_tensor},
+    {"aten.index_copy", "default", index_copy},
     {"aten.index_put", "default", index_put},
     {"aten.embedding_bag", "default padding_idx", embedding_bag, true},
     {"aten._embedding_bag", "default", embedding_bag},

@@ -94,7 +94,16 @@ static MlirValue extreme_with_index(aten_node *n) {
   return peak;
 }
 
+static MlirValue cumsum(aten_node *n) {
+  MlirValue x = aten_cast(n, aten_self(n), n->format);
+  if (n->shape.rank == 0)
+    return x;
+  x = qopt_format_is_float(n->format) ? aten_widen(n, x) : aten_cast(n, x, QOPT_I64);
+  return qopt_cumsum(n->b, x, aten_axis(n, "dim", 0, qopt_shape_of(x).rank));
+}
+
 const aten_operator aten_reductions[] = {
+    {"aten.cumsum", "default", cumsum},
     {"aten.sum", "default dim_IntList", sum},
     {"aten.mean", "default dim", mean},
     {"aten.var", "default dim correction", variance, VARIANCE},

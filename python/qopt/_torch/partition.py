@@ -83,7 +83,8 @@ def _refusals(piece: Piece, pins: Pins) -> dict[Node, str]:
         found = [
             (each["node"].split(".")[0], each) for each in program.report().to_dict()["fallbacks"]
         ]
-        return {by_name[name]: each["reason"] for name, each in reversed(found) if name in by_name}
+        refused = {by_name[name]: it["reason"] for name, it in reversed(found) if name in by_name}
+        return {_first_input(n) if is_item(n) else n: reason for n, reason in refused.items()}
     return {}
 
 

@@ -1,0 +1,5 @@
+target_sources(qopt_runtime PRIVATE attention.c)
+foreach(isa portable avx2 avx512)
+  qopt_add_kernel(qopt_attention_f32 ${isa} kernel.c QOPT_DOT=QOPT_DOT_F32)
+endforeach()
+qopt_add_kernel(qopt_attention_bf16 avx512_bf16 kernel.c QOPT_DOT=QOPT_DOT_BF16)
