@@ -20,7 +20,8 @@ typedef struct pass_info {
 
 static const pass_info passes[] = {
     {"qopt-optimize", "Run the graph passes",
-     .pipeline = "qopt-import,qopt-resolve-autocast,qopt-raise,qopt-fold,qopt-form-linears,qopt-"
+     .pipeline = "qopt-import,qopt-resolve-autocast,qopt-raise,qopt-channels-last,qopt-fold,qopt-"
+                 "form-attention,qopt-form-linears,qopt-"
                  "concat-linears,qopt-fold-"
                  "constants"},
     {"qopt-lower", "Run the graph passes, fuse, and go on to the LLVM dialect",
@@ -34,7 +35,11 @@ static const pass_info passes[] = {
     {"qopt-dce", "Remove ops whose results are not used", qopt_pass_dce},
     {"qopt-normalize", "Give constants, casts and views one spelling", qopt_pass_normalize},
     {"qopt-raise", "Normalize, and turn known formulas into quantizer ops", qopt_pass_raise},
+    {"qopt-channels-last", "Keep tensors channels-last between convolutions, and split groups",
+     qopt_pass_channels_last},
     {"qopt-fold", "Cancel or merge dequantize and quantize, through views", qopt_pass_fold},
+    {"qopt-form-attention", "Find attention, and let it read its operands as they are stored",
+     qopt_pass_form_attention},
     {"qopt-form-linears", "Make products and bags read codes directly", qopt_pass_form_linears},
     {"qopt-concat-linears", "Merge linears that read one input", qopt_pass_concat_linears},
     {"qopt-fold-constants", "Compute what is constant, unless it would widen",

@@ -1,5 +1,7 @@
 #include "dialect/library.h"
 
+#include "dialect/window.h"
+
 static bool refuse(qopt_label *problem, const char *reason) {
   *problem = qopt_labelf("%s", reason);
   return false;
@@ -15,10 +17,19 @@ qopt_format qopt_kernel_zero_point_format(qopt_format format) {
   return qopt_format_bits(format) <= 8 && format != QOPT_BOOL ? format : QOPT_I32;
 }
 
+static qopt_matmul_operand operand_formats(qopt_quantized q) {
+  qopt_matmul_operand operand = {qopt_format_of(q.codes)};
+  if (qopt_present(q.scale))
+    operand.scale_format = qopt_kernel_scale_format(qopt_format_of(q.scale));
+  if (qopt_present(q.zero_point))
+    operand.zero_point_format = qopt_kernel_zero_point_format(qopt_format_of(q.zero_point));
+  return operand;
+}
+
 /// The runtime sees axes [batch_rank, rank - 1) as one axis of rows.
 static bool describe_operand(qopt_quantized q, int batch_rank, qopt_matmul_operand *operand,
                              qopt_label *problem) {
-  *operand = (qopt_matmul_operand){qopt_format_of(q.codes)};
+  *operand = operand_formats(q);
   if (batch_rank > 0 && qopt_format_bits(qopt_format_of(q.codes)) == 4)
     return refuse(problem, "a batched product cannot have 4-bit operands");
   if (!qopt_present(q.scale))
@@ -33,11 +44,8 @@ static bool describe_operand(qopt_quantized q, int batch_rank, qopt_matmul_opera
   for (int axis = 0; axis < batch_rank; axis++)
     if (block.size[axis] > 1)
       return refuse(problem, "the scales' blocks span some batches but not all");
-  operand->scale_format = qopt_kernel_scale_format(qopt_format_of(q.scale));
   operand->block_rows = block.size[batch_rank];
   operand->block_k = block.size[batch_rank + 1];
-  if (qopt_present(q.zero_point))
-    operand->zero_point_format = qopt_kernel_zero_point_format(qopt_format_of(q.zero_point));
   return true;
 }
 
@@ -59,6 +67,46 @@ qopt_matmul qopt_typical_matmul(const qopt_matmul *matmul) {
   typical.n = qopt_dim_is_static(matmul->n) ? matmul->n : TYPICAL_LENGTH;
   typical.k = qopt_dim_is_static(matmul->k) ? matmul->k : TYPICAL_LENGTH;
   return typical;
+}
+
+qopt_layout qopt_image_layout(MlirValue value) {
+  qopt_layout layout = qopt_layout_of(value);
+  if (layout.shape.rank == 4)
+    return layout;
+  const qopt_dim *dims = layout.shape.dims, *strides = layout.strides;
+  return (qopt_layout){layout.base,
+                       {4, {dims[0], 1, dims[1], dims[2]}},
+                       layout.offset,
+                       {strides[0], 0, strides[1], strides[2]}};
+}
+
+bool qopt_describe_conv(MlirOperation op, qopt_quantized input, qopt_quantized weight,
+                        qopt_conv *conv, qopt_label *problem) {
+  if (qopt_int_of(op, "groups", 1) != 1)
+    return refuse(problem, "its groups need qopt-channels-last to split them");
+  if (qopt_format_bits(qopt_format_of(input.codes)) == 4 ||
+      qopt_format_bits(qopt_format_of(weight.codes)) == 4)
+    return refuse(problem, "a convolution cannot read 4-bit codes");
+  if (qopt_present(input.scale) && qopt_count_of(input.scale) != 1)
+    return refuse(problem, "a convolution's input must have one scale");
+  qopt_shape grid = qopt_present(weight.scale) ? qopt_shape_of(weight.scale) : (qopt_shape){1};
+  if (qopt_shape_span(grid, 1, grid.rank) != 1)
+    return refuse(problem, "a convolution's filters must have one scale each");
+
+  qopt_window window = qopt_window_of(op);
+  qopt_shape shape = qopt_shape_of(weight.codes);
+  *conv = (qopt_conv){.channels = qopt_last_dim(shape), .axes = {{1, 1, 1}}};
+  for (int i = 0; i < window.rank; i++) {
+    struct qopt_window_axis axis = window.axes[i];
+    conv->axes[i + 2 - window.rank] =
+        (struct qopt_conv_axis){axis.size, axis.stride, axis.dilation, axis.before};
+  }
+  int64_t words = qopt_dim_ceil_div(conv->channels, QOPT_CONV_CHANNEL_MULTIPLE);
+  conv->matmul = (qopt_matmul){
+      shape.dims[0], qopt_shape_span(shape, 1, shape.rank - 1) * words * QOPT_CONV_CHANNEL_MULTIPLE,
+      operand_formats(input), operand_formats(weight), QOPT_F32};
+  conv->matmul.w.block_rows = qopt_present(weight.scale) ? weight.quantizer.block.size[0] : 0;
+  return qopt_matmul_check(&conv->matmul) == QOPT_OK || refuse(problem, qopt_last_error());
 }
 
 bool qopt_describe_bag(const qopt_bag_operands *operands, qopt_bag *bag, qopt_label *problem) {

@@ -2,8 +2,10 @@
 // it.
 #pragma once
 
+#include "dialect/access.h"
 #include "dialect/quantized.h"
 #include "runtime/bag/bag.h"
+#include "runtime/conv/conv.h"
 #include "runtime/matmul/matmul.h"
 
 /// What a linear's scales and zero points must be cast to for the kernels. A bag's are f32 and i32.
@@ -18,5 +20,11 @@ bool qopt_describe_linear(qopt_quantized input, qopt_quantized weight, qopt_form
 
 /// The same with a number in place of each dynamic length, for asking the runtime about it.
 qopt_matmul qopt_typical_matmul(const qopt_matmul *matmul);
+
+/// Describes the qopt.conv `op` as it would be with these operands.
+bool qopt_describe_conv(MlirOperation op, qopt_quantized input, qopt_quantized weight,
+                        qopt_conv *conv, qopt_label *problem);
+/// The layout of a conv's operand or result, where one axis of space is a height of 1 and a width.
+qopt_layout qopt_image_layout(MlirValue value);
 
 bool qopt_describe_bag(const qopt_bag_operands *operands, qopt_bag *bag, qopt_label *problem);

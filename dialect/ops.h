@@ -118,6 +118,11 @@ qopt_op_class qopt_class(MlirOperation op);
   QOPT_EACH_OP(function, qopt_body(module))                                                        \
     if (qopt_kind(function) == QOPT_OP_FUNC && qopt_present(qopt_body(function)))
 
+/// Whether it is a linear or a conv: it reads two operands as codes, and makes its result in tiles.
+static inline bool qopt_is_product(MlirOperation op) {
+  return qopt_kind(op) == QOPT_OP_LINEAR || qopt_kind(op) == QOPT_OP_CONV;
+}
+
 /// The op that defines `value` if it is of that kind, otherwise null.
 MlirOperation qopt_produced_by(MlirValue value, qopt_op_kind kind);
 MlirValue qopt_skip_reshapes(MlirValue value);

@@ -72,8 +72,8 @@ static MlirValue build_sliding(qopt_builder *b, qopt_op_spec spec, qopt_window w
   return qopt_result(qopt_build_op(b, &spec));
 }
 
-MlirValue qopt_conv(qopt_builder *b, qopt_quantized input, qopt_quantized weight,
-                    qopt_window window, int64_t groups) {
+MlirValue qopt_conv_op(qopt_builder *b, qopt_quantized input, qopt_quantized weight,
+                       qopt_window window, int64_t groups) {
   qopt_shape shape = qopt_window_shape(window, qopt_shape_of(input.codes));
   shape.dims[shape.rank - 1] = qopt_shape_of(weight.codes).dims[0];
   MlirAttribute input_attr = qopt_complete_for_reading(b, &input);
@@ -147,7 +147,7 @@ MlirValue qopt_convolve(qopt_builder *b, MlirValue x, MlirValue weight, MlirValu
                         qopt_window window, int64_t groups) {
   qopt_quantized input = {to_last(b, x)}, filters = {to_last(b, weight)};
   MlirValue sum =
-      to_first(b, qopt_conv(b, input, filters, sized_by(window, qopt_shape_of(weight)), groups));
+      to_first(b, qopt_conv_op(b, input, filters, sized_by(window, qopt_shape_of(weight)), groups));
   if (!qopt_present(bias))
     return sum;
   qopt_shape shape = qopt_shape_of(sum);

@@ -14,6 +14,10 @@ typedef struct qopt_window {
   } axes[QOPT_MAX_WINDOW_RANK];
 } qopt_window;
 
+static inline int64_t qopt_window_taps(qopt_window window) {
+  return window.axes[0].size * (window.rank > 1 ? window.axes[1].size : 1);
+}
+
 /// Of a conv or pool. The rank is -1 if an attribute is malformed.
 qopt_window qopt_window_of(MlirOperation op);
 /// Why the window cannot slide over a channels-last `shape`, or NULL if it can. Importers must ask
@@ -28,8 +32,8 @@ qopt_shape qopt_window_shape(qopt_window window, qopt_shape shape);
 double qopt_lowest_number(qopt_format format);
 
 /// Padding is zero. Sums in f32.
-MlirValue qopt_conv(qopt_builder *b, qopt_quantized input, qopt_quantized weight,
-                    qopt_window window, int64_t groups);
+MlirValue qopt_conv_op(qopt_builder *b, qopt_quantized input, qopt_quantized weight,
+                       qopt_window window, int64_t groups);
 /// The QOPT_MAX, or the QOPT_SUM in f32 or f64, of each window. Padding takes no part.
 MlirValue qopt_pool(qopt_builder *b, qopt_reduce_kind kind, MlirValue x, qopt_window window);
 

@@ -197,8 +197,7 @@ static MlirOperation *list_launches(qopt_entry_writer *w, MlirOperation function
                          qopt_is_segment(op) ||
                          (kind == QOPT_OP_CALL && qopt_is_kernel(qopt_callee(op)));
     bool is_free = op_class == QOPT_CLASS_SOURCE || op_class == QOPT_CLASS_VIEW ||
-                   kind == QOPT_OP_RETURN ||
-                   (kind == QOPT_OP_BITCAST && op_class == QOPT_CLASS_OTHER);
+                   kind == QOPT_OP_RETURN || qopt_rereads_memory(op);
     if (launches_work) {
       if (follows_linear(op) && launches)
         arrsetlen(launches, arrlenu(launches) - 1);
@@ -217,6 +216,18 @@ static void emit_launch(qopt_entry_writer *w, MlirOperation op) {
   switch (qopt_kind(op)) {
   case QOPT_OP_LINEAR:
     emit_linear(w, op);
+    break;
+  case QOPT_OP_ATTENTION:
+    emit_attention(w, op);
+    break;
+  case QOPT_OP_SCATTER:
+    emit_scatter(w, op);
+    break;
+  case QOPT_OP_CUMSUM:
+    emit_cumsum(w, op);
+    break;
+  case QOPT_OP_CONV:
+    emit_conv(w, op);
     break;
   case QOPT_OP_EMBEDDING_BAG:
     emit_embedding_bag(w, op);

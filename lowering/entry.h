@@ -51,8 +51,18 @@ json_t *qopt_report_launch(qopt_entry_writer *w, const char *name, const char *k
                            const char *impl);
 void qopt_report_kernel_ops(json_t *ops, MlirOperation call);
 
+/// Adds a linear's or conv's launch, named after its place in the model.
+json_t *qopt_report_product(qopt_entry_writer *w, MlirOperation op, const char *kind,
+                            const char *impl, bool is_packed);
+/// Fills in the qopt_segment that takes the result of `part`.
+void emit_segment(qopt_entry_writer *w, MlirOperation part, MlirValue *words);
+
 /// Launches a linear with its epilogues, or another op of the library class.
 void emit_linear(qopt_entry_writer *w, MlirOperation linear);
+void emit_attention(qopt_entry_writer *w, MlirOperation op);
+void emit_scatter(qopt_entry_writer *w, MlirOperation op);
+void emit_cumsum(qopt_entry_writer *w, MlirOperation op);
+void emit_conv(qopt_entry_writer *w, MlirOperation conv);
 void emit_embedding_bag(qopt_entry_writer *w, MlirOperation bag);
 
 /// Fails the call if the dynamic sizes make a length negative, or a slice overrun.

@@ -49,43 +49,47 @@ static MlirOperation *list_parts(MlirOperation linear) {
   return parts;
 }
 
+void emit_segment(qopt_entry_writer *w, MlirOperation part, MlirValue *words) {
+  qopt_emitter *e = &w->e;
+  MlirValue product = qopt_result(part);
+  MlirOperation call = qopt_epilogue_call(product);
+  words[QOPT_WORD(qopt_segment, start)] = emit_i64(e, qopt_int_of(part, "start", 0));
+  words[QOPT_WORD(qopt_segment, width)] = emit_dim(e, qopt_last_dim(qopt_shape_of(product)));
+  words[QOPT_WORD(qopt_segment, context)] =
+      qopt_present(call) ? emit_kernel_context(w, call) : emit_tensor_address(w, product);
+  words[QOPT_WORD(qopt_segment, epilogue)] =
+      qopt_present(call) ? emit_address_of(e, qopt_code_of_call(w, call)->symbol.text)
+                         : QOPT_NO_VALUE;
+}
+
 static MlirValue emit_segments(qopt_entry_writer *w, const MlirOperation *parts) {
   qopt_emitter *e = &w->e;
   MlirValue *words = NULL;
-  for (ptrdiff_t i = 0; i < arrlen(parts); i++) {
-    MlirValue product = qopt_result(parts[i]), segment[QOPT_WORDS(qopt_segment)] = {0};
-    MlirOperation call = qopt_epilogue_call(product);
-    segment[QOPT_WORD(qopt_segment, start)] = emit_i64(e, qopt_int_of(parts[i], "start", 0));
-    segment[QOPT_WORD(qopt_segment, width)] = emit_dim(e, qopt_last_dim(qopt_shape_of(product)));
-    segment[QOPT_WORD(qopt_segment, context)] =
-        qopt_present(call) ? emit_kernel_context(w, call) : emit_tensor_address(w, product);
-    if (qopt_present(call))
-      segment[QOPT_WORD(qopt_segment, epilogue)] =
-          emit_address_of(e, qopt_code_of_call(w, call)->symbol.text);
-    memcpy(arraddnptr(words, QOPT_WORDS(qopt_segment)), segment, sizeof segment);
-  }
+  for (ptrdiff_t i = 0; i < arrlen(parts); i++)
+    emit_segment(w, parts[i], arraddnptr(words, QOPT_WORDS(qopt_segment)));
   MlirValue segments = emit_words(e, words, (int)arrlen(words));
   arrfree(words);
   return segments;
 }
 
-static bool has_constant_weights(qopt_quantized weight) {
-  return qopt_shape_of(weight.codes).rank == 2 && qopt_is_constant_data(weight.codes) &&
-         (!qopt_present(weight.scale) || qopt_is_constant_data(weight.scale)) &&
-         (!qopt_present(weight.zero_point) || qopt_is_constant_data(weight.zero_point));
+json_t *qopt_report_product(qopt_entry_writer *w, MlirOperation op, const char *kind,
+                            const char *impl, bool is_packed) {
+  qopt_label place = qopt_print_location(mlirOperationGetLocation(op));
+  qopt_label how = qopt_labelf("%s%s", impl, is_packed ? "" : ", weights packed on each call");
+  place.text[strcspn(place.text, " ")] = '\0';
+  const char *name = place.text[0] ? place.text : qopt_op_name(op) + strlen("qopt.");
+  json_t *ops = qopt_report_launch(w, name, kind, how.text);
+  json_array_append_new(ops, json_string(qopt_op_name(op)));
+  return ops;
 }
 
 static void report(qopt_entry_writer *w, MlirOperation linear, const MlirOperation *parts,
                    const qopt_matmul *matmul, qopt_dim m, bool is_packed) {
-  qopt_label impl, place = qopt_print_location(mlirOperationGetLocation(linear));
+  qopt_label impl;
   qopt_matmul typical = qopt_typical_matmul(matmul);
   qopt_matmul_describe(&typical, w->e.isa, qopt_dim_is_static(m) ? m : -1, impl.text,
                        sizeof impl.text);
-  if (!is_packed)
-    impl = qopt_labelf("%s, weights packed on each call", impl.text);
-  place.text[strcspn(place.text, " ")] = '\0';
-  json_t *ops = qopt_report_launch(w, place.text[0] ? place.text : "linear", "matmul", impl.text);
-  json_array_append_new(ops, json_string(qopt_op_name(linear)));
+  json_t *ops = qopt_report_product(w, linear, "matmul", impl.text, is_packed);
   for (ptrdiff_t i = 0; i < arrlen(parts); i++)
     if (qopt_present(qopt_epilogue_call(qopt_result(parts[i]))))
       qopt_report_kernel_ops(ops, qopt_epilogue_call(qopt_result(parts[i])));
@@ -106,7 +110,7 @@ void emit_linear(qopt_entry_writer *w, MlirOperation linear) {
   int batch_rank = qopt_shape_of(weight.codes).rank - 2;
   qopt_dim m = qopt_shape_span(shape, batch_rank, shape.rank - 1);
   MlirOperation *parts = list_parts(linear);
-  bool is_packed = has_constant_weights(weight);
+  bool is_packed = batch_rank == 0 && qopt_has_constant_weights(weight);
 
   MlirValue words[QOPT_WORDS(qopt_linear_call)] = {0};
   emit_fields(e, &words[QOPT_WORD(qopt_linear_call, matmul)], &matmul, sizeof matmul);

@@ -4,7 +4,6 @@
 #include "dialect/constant.h"
 #include "runtime/memory.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,6 +21,12 @@ static MlirOperation find_source(MlirValue value, size_t *offset) {
 bool qopt_is_constant_data(MlirValue value) {
   qopt_op_kind kind = qopt_kind(find_source(value, &(size_t){0}));
   return kind == QOPT_OP_CONSTANT || kind == QOPT_OP_SPLAT;
+}
+
+bool qopt_has_constant_weights(qopt_quantized weight) {
+  return qopt_is_constant_data(weight.codes) &&
+         (!qopt_present(weight.scale) || qopt_is_constant_data(weight.scale)) &&
+         (!qopt_present(weight.zero_point) || qopt_is_constant_data(weight.zero_point));
 }
 
 static size_t bytes_of(MlirValue value) {
@@ -79,15 +84,26 @@ int qopt_place_constant(qopt_weight_table *table, MlirOperation constant) {
   return data ? add_weight(table, key.text, data, bytes_of(qopt_result(constant))) : -1;
 }
 
-int qopt_place_packed(qopt_weight_table *table, MlirOperation linear, const qopt_matmul *matmul,
-                      qopt_quantized weight) {
-  qopt_layout layout = qopt_layout_of(weight.codes);
+/// For a linear, only the matmul of `conv` counts.
+static qopt_status pack(MlirOperation op, const qopt_conv *conv, const qopt_dim *strides,
+                        const char *const data[3], void *packed) {
+  if (qopt_kind(op) == QOPT_OP_LINEAR)
+    return qopt_matmul_pack(&conv->matmul,
+                            &(qopt_matmul_data){data[0], strides[0], strides[1], data[1], data[2]},
+                            packed);
+  qopt_conv_data filters = {data[0], {0}, data[1], data[2]};
+  memcpy(filters.strides, strides, sizeof filters.strides);
+  return qopt_conv_pack(conv, &filters, packed);
+}
+
+static int place_packed(qopt_weight_table *table, MlirOperation op, const qopt_conv *conv,
+                        qopt_quantized weight, qopt_layout layout) {
   MlirValue parts[] = {weight.codes, weight.scale, weight.zero_point};
   MlirOperation sources[3] = {0};
   size_t offsets[3] = {0};
   qopt_label key =
-      qopt_labelf("%zx %" PRId64 " %" PRId64, stbds_hash_bytes((void *)matmul, sizeof *matmul, 0),
-                  layout.strides[0], layout.strides[1]);
+      qopt_labelf("%zx %zx", stbds_hash_bytes((void *)conv, sizeof *conv, 0),
+                  stbds_hash_bytes(layout.strides, layout.shape.rank * sizeof *layout.strides, 0));
   for (int i = 0; i < 3 && qopt_present(parts[i]); i++) {
     sources[i] = find_source(parts[i], &offsets[i]);
     key = qopt_labelf("%s %s+%zu", key.text, identify(sources[i]).text, offsets[i]);
@@ -104,14 +120,23 @@ int qopt_place_packed(qopt_weight_table *table, MlirOperation linear, const qopt
     ok = data[i];
     data[i] = ok ? data[i] + offsets[i] : NULL;
   }
-  size_t bytes = qopt_matmul_packed_bytes(matmul);
-  void *packed = ok ? qopt_context_own(table->context, allocate(linear, bytes), free) : NULL;
-  qopt_matmul_data source = {data[0], layout.strides[0], layout.strides[1], data[1], data[2]};
-  if (packed && qopt_matmul_pack(matmul, &source, packed) != QOPT_OK)
-    ok = qopt_op_error(linear, "cannot pack its weights: %s", qopt_last_error());
+  size_t bytes = qopt_matmul_packed_bytes(&conv->matmul);
+  void *packed = ok ? qopt_context_own(table->context, allocate(op, bytes), free) : NULL;
+  if (packed && pack(op, conv, layout.strides, data, packed) != QOPT_OK)
+    ok = qopt_op_error(op, "cannot pack its weights: %s", qopt_last_error());
   for (int i = 0; i < 3; i++)
     free(made[i]);
   return ok && packed ? add_weight(table, key.text, packed, bytes) : -1;
+}
+
+int qopt_place_packed(qopt_weight_table *table, MlirOperation linear, const qopt_matmul *matmul,
+                      qopt_quantized weight) {
+  return place_packed(table, linear, &(qopt_conv){*matmul}, weight, qopt_layout_of(weight.codes));
+}
+
+int qopt_place_filters(qopt_weight_table *table, MlirOperation op, const qopt_conv *conv,
+                       qopt_quantized weight) {
+  return place_packed(table, op, conv, weight, qopt_image_layout(weight.codes));
 }
 
 void qopt_discard_unplaced(qopt_weight_table *table, MlirOperation module) {

@@ -1,7 +1,7 @@
 // The weight table: constants as they are, and linears' weights as they are packed.
 #pragma once
 
-#include "dialect/quantized.h"
+#include "dialect/library.h"
 #include "lowering/lowering.h"
 #include "runtime/matmul/matmul.h"
 
@@ -17,12 +17,15 @@ typedef struct qopt_weight_table {
 
 /// Whether `value` is a constant, or a view of one.
 bool qopt_is_constant_data(MlirValue value);
+bool qopt_has_constant_weights(qopt_quantized weight);
 
 /// The place of an arith.constant or a splat. -1 after emitting an error.
 int qopt_place_constant(qopt_weight_table *table, MlirOperation constant);
 /// The place of constant weights, packed for `matmul`. -1 after emitting an error at `linear`.
 int qopt_place_packed(qopt_weight_table *table, MlirOperation linear, const qopt_matmul *matmul,
                       qopt_quantized weight);
+int qopt_place_filters(qopt_weight_table *table, MlirOperation op, const qopt_conv *conv,
+                       qopt_quantized weight);
 
 /// Frees the constants that the passes computed and only packing needed.
 void qopt_discard_unplaced(qopt_weight_table *table, MlirOperation module);

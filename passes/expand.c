@@ -5,6 +5,7 @@
 #include "dialect/quantized.h"
 #include "passes/cleanup.h"
 #include "passes/passes.h"
+#include "passes/windows.h"
 
 #include <float.h>
 #include <math.h>
@@ -202,6 +203,8 @@ static MlirValue expand_quantize(qopt_builder *b, MlirValue x, qopt_quantized q)
 
 static MlirValue expand(qopt_builder *b, MlirOperation op) {
   qopt_op_kind kind = qopt_kind(op);
+  if (kind == QOPT_OP_POOL)
+    return qopt_expand_pool(b, op);
   if (kind == QOPT_OP_SCALE)
     return expand_scale(b, op);
   qopt_quantized first = qopt_quantized_of(op, QOPT_ROLE_FIRST);

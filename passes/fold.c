@@ -1,6 +1,7 @@
 // The native functions of fold.pdll.
 #include "dialect/constant.h"
 #include "dialect/reference.h"
+#include "dialect/window.h"
 #include "passes/sink.h"
 
 #include <math.h>
@@ -227,6 +228,36 @@ static bool is_relu(qopt_match *m) {
   return !qopt_has_attr(qopt_op_arg(m, 0), "max");
 }
 
+static const char *why_not_pool_codes(qopt_context *context, qopt_quantized q, qopt_window window) {
+  for (int i = 0; i < window.rank; i++) {
+    struct qopt_window_axis axis = window.axes[i];
+    if (qopt_shape_of(q.scale).dims[i + 1] != 1)
+      return "a window may cover several scales";
+    if ((axis.before || axis.after) &&
+        (axis.dilation > 1 || axis.before >= axis.size || axis.after >= axis.size))
+      return "a window may cover nothing but padding";
+  }
+  double scale;
+  for (int64_t i = 0; i < qopt_count_of(q.scale); i++)
+    if (!qopt_dim_is_static(qopt_count_of(q.scale)) ||
+        !qopt_known_element(context, q.scale, i, &scale) || !(scale > 0) || isinf(scale))
+      return "the scale is not known to be positive and finite";
+  int bits = qopt_format_bits(q.quantizer.format);
+  return bits == 8 || bits == 16 ? NULL : "only codes of 8 or 16 bits are pooled";
+}
+
+static bool can_pool_codes(qopt_match *m) {
+  MlirOperation pool = qopt_op_arg(m, 0);
+  if (qopt_kind(pool) != QOPT_OP_POOL || qopt_reduce_kind_of(pool) != QOPT_MAX ||
+      !qopt_present(qopt_dequantize_behind(qopt_operand(pool, 0))))
+    return false;
+  const char *reason = why_not_pool_codes(
+      m->b.context,
+      qopt_quantized_of(qopt_dequantize_behind(qopt_operand(pool, 0)), QOPT_ROLE_FIRST),
+      qopt_window_of(pool));
+  return !reason || qopt_note_declined(m->b.context, "pool-on-codes", pool, "%s", reason);
+}
+
 static bool rises_through(qopt_match *m) {
   MlirOperation concat = qopt_op_arg(m, 0), quantize = qopt_op_arg(m, 1);
   if (qopt_kind(concat) != QOPT_OP_CONCAT || qopt_kind(quantize) != QOPT_OP_QUANTIZE)
@@ -312,12 +343,25 @@ static MlirValue on_codes(qopt_match *m) {
   return qopt_cast(b, x, q.quantizer.format);
 }
 
+static MlirValue dequantize_after_pool(qopt_match *m) {
+  MlirOperation pool = qopt_op_arg(m, 0);
+  MlirValue source = qopt_operand(pool, 0);
+  qopt_quantized q = qopt_quantized_of(qopt_dequantize_behind(source), QOPT_ROLE_FIRST);
+  qopt_window window = qopt_window_of(pool);
+  q.codes = qopt_pool(&m->b, QOPT_MAX, q.codes, window);
+  for (int i = 0; i < window.rank; i++)
+    q.quantizer.block.size[i + 1] = QOPT_WHOLE_AXIS;
+  return qopt_dequantize_like(&m->b, source, q);
+}
+
 const qopt_patterns qopt_fold_patterns = {
     qopt_fold_pdl,
     (const qopt_native[]){{"RoundTripIsExact", round_trip_is_exact},
                           {"HasPositiveScale", has_positive_scale},
                           {"HasOneScalePerBlockOf", has_one_scale_per_block_of},
                           {"IsRelu", is_relu},
+                          {"CanPoolCodes", can_pool_codes},
+                          {"DequantizeAfterPool", .rewrite = dequantize_after_pool},
                           {"RisesThrough", rises_through},
                           {"CodesOf", .rewrite = codes_of},
                           {"Requantize", .rewrite = requantize},

@@ -113,15 +113,16 @@ static bool is_worth_folding(MlirOperation op, const known *entry) {
 }
 
 static void need_operands(folder *f, MlirOperation op, const known *user) {
-  qopt_quantized weight = qopt_kind(op) == QOPT_OP_LINEAR ? qopt_quantized_of(op, QOPT_ROLE_SECOND)
-                                                          : (qopt_quantized){0};
+  qopt_quantized weight =
+      qopt_is_product(op) ? qopt_quantized_of(op, QOPT_ROLE_SECOND) : (qopt_quantized){0};
   for (int i = 0; i < qopt_num_operands(op); i++) {
     MlirValue value = qopt_operand(op, i);
     known *operand = hmgetp_null(f->values, value.ptr);
     if (!operand)
       continue;
     operand->is_needed = true;
-    operand->is_codes |= user ? user->is_codes : qopt_same(value, weight.codes);
+    operand->is_codes |=
+        user ? user->is_codes && qopt_kind(op) != QOPT_OP_BITCAST : qopt_same(value, weight.codes);
     operand->is_weight |= user ? user->is_weight
                                : qopt_same(value, weight.codes) || qopt_same(value, weight.scale) ||
                                      qopt_same(value, weight.zero_point);

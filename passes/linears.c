@@ -2,23 +2,29 @@
 #include "dialect/access.h"
 #include "dialect/constant.h"
 #include "dialect/library.h"
+#include "dialect/window.h"
 #include "passes/match.h"
 
 extern const char qopt_linears_pdl[];
 
-/// Both operands of a linear, so that one can be picked by its role.
+/// Both operands of a linear or conv, so that one can be picked by its role.
 typedef struct product {
   qopt_quantized operands[2];
   qopt_format format;
+  MlirOperation op;
 } product;
 
 static product product_of(MlirOperation linear) {
   return (product){
       {qopt_quantized_of(linear, QOPT_ROLE_FIRST), qopt_quantized_of(linear, QOPT_ROLE_SECOND)},
-      qopt_format_of(qopt_result(linear))};
+      qopt_format_of(qopt_result(linear)),
+      linear};
 }
 
 static MlirValue build(qopt_builder *b, product p) {
+  if (qopt_kind(p.op) == QOPT_OP_CONV)
+    return qopt_conv_op(b, p.operands[0], p.operands[1], qopt_window_of(p.op),
+                        qopt_int_of(p.op, "groups", 1));
   return qopt_linear(b, p.operands[0], p.operands[1], p.format);
 }
 
@@ -60,9 +66,9 @@ static MlirValue narrow_view(qopt_builder *b, MlirValue value) {
   if (qopt_kind(op) != QOPT_OP_RESHAPE && qopt_kind(op) != QOPT_OP_TRANSPOSE) {
     MlirValue narrow = qopt_widened_from(value);
     qopt_format format = qopt_present(narrow) ? qopt_format_of(narrow) : QOPT_BOOL;
-    bool has_kernel = format != QOPT_BOOL && format != QOPT_E8M0 &&
-                      (qopt_format_is_float(format) || qopt_format_bits(format) <= 8);
-    return has_kernel ? narrow : QOPT_NO_VALUE;
+    bool is_readable = format != QOPT_BOOL && format != QOPT_E8M0 &&
+                       (qopt_format_is_float(format) || qopt_format_bits(format) <= 8);
+    return is_readable ? narrow : QOPT_NO_VALUE;
   }
   MlirValue narrow = narrow_view(b, qopt_operand(op, 0));
   if (!b || !qopt_present(narrow))
@@ -71,9 +77,22 @@ static MlirValue narrow_view(qopt_builder *b, MlirValue value) {
                                           : qopt_transpose(b, narrow, qopt_permutation_of(op));
 }
 
+static bool has_kernel(qopt_context *context, product p, qopt_label *problem) {
+  if (qopt_kind(p.op) == QOPT_OP_LINEAR)
+    return qopt_describe_linear(p.operands[0], p.operands[1], p.format, &(qopt_matmul){0}, problem);
+  qopt_quantized input = p.operands[0];
+  const qopt_format_info *codes = qopt_format_describe(qopt_format_of(input.codes));
+  double zero = 0;
+  *problem = qopt_labelf("the zero point is not a code that the input can be padded with");
+  if (qopt_present(input.zero_point))
+    qopt_known_element(context, input.zero_point, 0, &zero);
+  return zero >= codes->min && zero <= codes->max &&
+         qopt_describe_conv(p.op, input, p.operands[1], &(qopt_conv){0}, problem);
+}
+
 static bool can_read_codes(qopt_match *m) {
   MlirOperation op = qopt_op_arg(m, 0);
-  if (qopt_kind(op) != QOPT_OP_LINEAR)
+  if (!qopt_is_product(op))
     return false;
   product p = product_of(op);
   qopt_quantized *operand = &p.operands[role_of(m)];
@@ -83,9 +102,8 @@ static bool can_read_codes(qopt_match *m) {
            (qopt_shape_of(p.operands[1].codes).rank == 2 ||
             qopt_format_bits(qopt_format_of(narrow_view(NULL, operand->codes))) > 4);
   *operand = qopt_quantized_of(dequantize, QOPT_ROLE_FIRST);
-  qopt_matmul matmul;
   qopt_label problem;
-  return qopt_describe_linear(p.operands[0], p.operands[1], p.format, &matmul, &problem) ||
+  return has_kernel(m->b.context, p, &problem) ||
          qopt_note_declined(m->b.context, role_of(m) ? "read-weight-codes" : "read-input-codes", op,
                             "%s", problem.text);
 }

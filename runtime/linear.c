@@ -13,26 +13,28 @@ typedef struct delivery {
   int64_t first_row;
 } delivery;
 
+void qopt_segment_deliver(const qopt_segment *segment, const void *tile, int64_t stride,
+                          int64_t m_begin, int64_t m_end, int64_t n_begin, int64_t n_end) {
+  int64_t begin = n_begin > segment->start ? n_begin - segment->start : 0;
+  int64_t end = n_end - segment->start < segment->width ? n_end - segment->start : segment->width;
+  if (begin >= end)
+    return;
+  const char *part = (const char *)tile + (segment->start + begin - n_begin) * RESULT_BYTES;
+  if (segment->epilogue) {
+    segment->epilogue(segment->context, part, stride, m_begin, m_end, begin, end);
+    return;
+  }
+  for (int64_t m = m_begin; m < m_end; m++)
+    memcpy((char *)segment->context + (m * segment->width + begin) * RESULT_BYTES,
+           part + (m - m_begin) * stride * RESULT_BYTES, (end - begin) * RESULT_BYTES);
+}
+
 static void deliver(void *context, const void *tile, int64_t stride, int64_t m_begin, int64_t m_end,
                     int64_t n_begin, int64_t n_end) {
   const delivery *to = context;
-  for (int64_t i = 0; i < to->call->num_segments; i++) {
-    const qopt_segment *segment = &to->call->segments[i];
-    int64_t begin = n_begin > segment->start ? n_begin - segment->start : 0;
-    int64_t end = n_end - segment->start < segment->width ? n_end - segment->start : segment->width;
-    if (begin >= end)
-      continue;
-    const char *part = (const char *)tile + (segment->start + begin - n_begin) * RESULT_BYTES;
-    if (segment->epilogue) {
-      segment->epilogue(segment->context, part, stride, to->first_row + m_begin,
-                        to->first_row + m_end, begin, end);
-      continue;
-    }
-    for (int64_t m = m_begin; m < m_end; m++)
-      memcpy((char *)segment->context +
-                 ((to->first_row + m) * segment->width + begin) * RESULT_BYTES,
-             part + (m - m_begin) * stride * RESULT_BYTES, (end - begin) * RESULT_BYTES);
-  }
+  for (int64_t i = 0; i < to->call->num_segments; i++)
+    qopt_segment_deliver(&to->call->segments[i], tile, stride, to->first_row + m_begin,
+                         to->first_row + m_end, n_begin, n_end);
 }
 
 static const void *advance(const void *data, int64_t format, int64_t elements) {

@@ -11,6 +11,10 @@ typedef struct qopt_segment {
   void *context;
 } qopt_segment;
 
+/// Hands the segment its part of a tile, if it has one.
+void qopt_segment_deliver(const qopt_segment *segment, const void *tile, int64_t stride,
+                          int64_t m_begin, int64_t m_end, int64_t n_begin, int64_t n_end);
+
 /// Strides are in elements. Zero points move with the scales.
 typedef struct qopt_batch_axis {
   int64_t length;

@@ -6,10 +6,6 @@
 #include <math.h>
 #include <stdlib.h>
 
-static int64_t taps_of(qopt_window window) {
-  return window.axes[0].size * (window.rank > 1 ? window.axes[1].size : 1);
-}
-
 /// The pixel of the input under one tap of a result pixel's window; -1 in the padding.
 static int64_t pixel_under(const qopt_evaluation *e, const qopt_window *window, int64_t pixel,
                            int64_t tap) {
@@ -39,7 +35,7 @@ static double *values_of(const qopt_evaluation *e, qopt_role role) {
 
 qopt_status qopt_evaluate_conv(const qopt_evaluation *e) {
   qopt_window window = qopt_window_of(e->op);
-  int64_t groups = qopt_int_of(e->op, "groups", 1), taps = taps_of(window);
+  int64_t groups = qopt_int_of(e->op, "groups", 1), taps = qopt_window_taps(window);
   int64_t channels = qopt_last_dim(e->operands[0].shape), depth = channels / groups;
   int64_t filters = qopt_last_dim(e->result->shape);
   double *x = values_of(e, QOPT_ROLE_FIRST), *w = values_of(e, QOPT_ROLE_SECOND);
@@ -70,7 +66,7 @@ qopt_status qopt_evaluate_pool(const qopt_evaluation *e) {
   int64_t channels = qopt_last_dim(e->result->shape);
   for (int64_t at = 0; at < e->result->count; at++) {
     double total = sums ? 0 : qopt_lowest_number(e->result->format);
-    for (int64_t tap = 0; tap < taps_of(window); tap++) {
+    for (int64_t tap = 0; tap < qopt_window_taps(window); tap++) {
       int64_t pixel = pixel_under(e, &window, at / channels, tap);
       if (pixel < 0)
         continue;

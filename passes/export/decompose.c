@@ -1,7 +1,9 @@
 // Compound qopt ops, spelled with simple ones.
+#include "dialect/attention.h"
 #include "dialect/formulas.h"
-#include "dialect/quantized.h"
+#include "dialect/window.h"
 #include "passes/export/export.h"
+#include "passes/windows.h"
 
 #include <math.h>
 
@@ -114,6 +116,70 @@ static MlirValue embedding_bag(qopt_builder *b, MlirOperation op) {
   return qopt_binary_broadcast(b, QOPT_OP_DIVF, sums, qopt_clamp(b, terms, 1, INFINITY));
 }
 
+/// Keys or values in f32, with a copy for each of the `heads` that share them.
+static MlirValue by_head(qopt_builder *b, qopt_attention_input input, qopt_dim heads) {
+  qopt_quantized q = {input.codes, input.scale, input.zero_point,
+                      qopt_quantizer_for(qopt_format_of(input.codes), qopt_whole_tensor(4))};
+  if (qopt_present(q.zero_point))
+    q.zero_point = qopt_cast(b, q.zero_point, QOPT_I32);
+  qopt_shape shape = qopt_shape_of(q.codes);
+  qopt_block group = qopt_block_along(4, 1, qopt_dim_exact_div(heads, shape.dims[1]), 1);
+  shape.dims[1] = heads;
+  return qopt_broadcast_blocks(b, values_of(b, q), shape, group);
+}
+
+static MlirValue attention(qopt_builder *b, MlirOperation op) {
+  qopt_attention_operands a = qopt_attention_operands_of(op);
+  qopt_dim heads = qopt_shape_of(a.query).dims[1];
+  MlirValue keys = qopt_transpose_matrix(b, by_head(b, a.key, heads));
+  MlirValue scores = qopt_matmul_op(b, qopt_cast(b, a.query, QOPT_F32), keys);
+  scores = qopt_binary_with(b, QOPT_OP_MULF, scores, a.scale);
+  qopt_shape shape = qopt_shape_of(scores);
+  MlirValue hidden = qopt_splat_like(b, scores, -INFINITY);
+  if (qopt_present(a.mask))
+    scores = qopt_format_of(a.mask) == QOPT_BOOL
+                 ? qopt_select(b, a.mask, scores, hidden)
+                 : qopt_binary(b, QOPT_OP_ADDF, scores, qopt_cast(b, a.mask, QOPT_F32));
+  if (a.is_causal) {
+    MlirValue key = qopt_iota(b, shape, 3), query = qopt_iota(b, shape, 2);
+    scores = qopt_select(b, qopt_compare(b, QOPT_CMPI_LE, key, query), scores, hidden);
+  }
+  MlirValue weights = qopt_softmax(b, scores, qopt_block_along(4, 3, QOPT_WHOLE_AXIS, 1));
+  if (!a.nan_if_hidden) {
+    MlirValue is_hidden = qopt_compare(b, QOPT_CMPF_EQ, scores, hidden);
+    weights = qopt_select(b, is_hidden, qopt_splat_like(b, weights, 0), weights);
+  }
+  return qopt_transpose(b, qopt_matmul_op(b, weights, by_head(b, a.value, heads)),
+                        qopt_swap_axes(4, 1, 2));
+}
+
+/// A gather from the target and the slices laid end to end, of the last slice that lands on each
+/// place.
+static MlirValue scatter(qopt_builder *b, MlirOperation op) {
+  MlirValue parts[] = {qopt_operand(op, 0), qopt_operand(op, 2)}, indices = qopt_operand(op, 1);
+  int axis = qopt_axis_of(op);
+  qopt_shape pairs = {2, {qopt_shape_of(parts[0]).dims[axis], qopt_count_of(indices)}};
+  MlirValue places = qopt_iota(b, pairs, 0);
+  MlirValue lands = qopt_compare(b, QOPT_CMPI_EQ, places,
+                                 qopt_broadcast_to(b, qopt_cast(b, indices, QOPT_I64), pairs));
+  MlirValue slices = qopt_binary(b, QOPT_OP_ADDI, qopt_iota(b, pairs, 1),
+                                 qopt_splat_dim(b, QOPT_I64, pairs, pairs.dims[0]));
+  MlirValue sources = qopt_reduce(b, QOPT_MAX, qopt_select(b, lands, slices, places),
+                                  qopt_block_along(2, 1, QOPT_WHOLE_AXIS, 1));
+  sources = qopt_binary(b, QOPT_OP_MAXSI, sources, qopt_iota(b, qopt_shape_of(sources), 0));
+  return qopt_take(b, qopt_concat(b, parts, 2, axis), axis, sources);
+}
+
+static MlirValue cumsum(qopt_builder *b, MlirOperation op) {
+  qopt_permutation swap = qopt_swap_axes(qopt_shape_of(qopt_result(op)).rank, 0, qopt_axis_of(op));
+  MlirValue x = qopt_transpose(b, qopt_operand(op, 0), swap);
+  qopt_shape shape = qopt_shape_of(x), line = {1, {shape.dims[0]}};
+  x = qopt_reshape(b, x, (qopt_shape){2, {shape.dims[0], qopt_shape_span(shape, 1, shape.rank)}});
+  MlirValue ends = qopt_binary_with(b, QOPT_OP_ADDI, qopt_iota(b, line, 0), 1);
+  x = export_segment_sums(b, x, qopt_splat_like(b, ends, 0), ends);
+  return qopt_transpose(b, qopt_reshape(b, x, shape), swap);
+}
+
 MlirValue export_decompose(qopt_builder *b, MlirOperation op) {
   switch (qopt_kind(op)) {
   case QOPT_OP_BITCAST:
@@ -122,10 +188,24 @@ MlirValue export_decompose(qopt_builder *b, MlirOperation op) {
                : bitcast(b, qopt_operand(op, 0), qopt_result(op));
   case QOPT_OP_REDUCE:
     return reduce(b, op);
+  case QOPT_OP_CONV:
+    return qopt_expand_conv(b, op);
   case QOPT_OP_LINEAR:
     return linear(b, op);
+  case QOPT_OP_ATTENTION:
+    return export_attention(b, op);
+  case QOPT_OP_SCATTER:
+    return export_scatter(b, op);
+  case QOPT_OP_CUMSUM:
+    return export_cumsum(b, op);
   case QOPT_OP_EMBEDDING_BAG:
     return embedding_bag(b, op);
+  case QOPT_OP_ATTENTION:
+    return attention(b, op);
+  case QOPT_OP_SCATTER:
+    return scatter(b, op);
+  case QOPT_OP_CUMSUM:
+    return cumsum(b, op);
   default:
     return QOPT_NO_VALUE;
   }

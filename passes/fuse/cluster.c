@@ -132,7 +132,7 @@ static int copy_depth_of(clusterer *c, MlirOperation op) {
 
 static void add_node(clusterer *c, MlirOperation op) {
   node fresh = {op.ptr, .copy_depth = copy_depth_of(c, op), .parts_group = -1};
-  if (qopt_kind(op) == QOPT_OP_LINEAR || qopt_is_segment(op)) {
+  if (qopt_is_product(op) || qopt_is_segment(op)) {
     fresh.linear = qopt_result(op);
     fresh.linear_order = (int)hmlen(c->nodes) + 1;
   } else if (qopt_class(op) != QOPT_CLASS_OTHER && qopt_class(op) < QOPT_CLASS_QUANTIZER) {
@@ -473,12 +473,11 @@ static void place(clusterer *c, MlirOperation op, int *effects_depth) {
   qopt_op_class op_class = qopt_class(op);
   if (qopt_is_segment(op))
     return; // It goes with its linear.
-  if (kind == QOPT_OP_LINEAR) {
+  if (qopt_is_product(op)) {
     place_linear(c, op);
   } else if (kind == QOPT_OP_RETURN) {
     assign(c, op, add_group(c, (group){.depth = -1}));
-  } else if (kind == QOPT_OP_CONSTANT || qopt_is_placed_concat(op) ||
-             (kind == QOPT_OP_BITCAST && op_class == QOPT_CLASS_OTHER)) {
+  } else if (kind == QOPT_OP_CONSTANT || qopt_is_placed_concat(op) || qopt_rereads_memory(op)) {
     place_alias(c, op);
   } else if (op_class == QOPT_CLASS_OTHER || op_class >= QOPT_CLASS_QUANTIZER) {
     int depth = depth_needed(c, op, 1, 1);

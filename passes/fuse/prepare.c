@@ -111,10 +111,8 @@ static bool is_storable(MlirValue value) {
 }
 
 static MlirValue skip_bitcasts(MlirValue value) {
-  MlirOperation op = qopt_produced_by(value, QOPT_OP_BITCAST);
-  return qopt_present(op) && qopt_class(op) == QOPT_CLASS_OTHER
-             ? skip_bitcasts(qopt_layout_of(qopt_operand(op, 0)).base)
-             : value;
+  MlirOperation op = qopt_producer(value);
+  return qopt_rereads_memory(op) ? skip_bitcasts(qopt_layout_of(qopt_operand(op, 0)).base) : value;
 }
 
 static bool is_given(MlirValue value) {
@@ -144,11 +142,14 @@ static bool can_use_in_place(MlirOperation user, MlirValue value, const qopt_lay
     return false;
   if (qopt_kind(user) == QOPT_OP_RETURN)
     return can_be_result(layout, claimed);
-  if (qopt_kind(user) == QOPT_OP_LINEAR) {
+  if (qopt_kind(user) == QOPT_OP_ATTENTION && layout->shape.rank == 4)
+    return layout->strides[3] == 1 || layout->shape.dims[3] == 1;
+  if (qopt_is_product(user)) {
     qopt_quantized input = qopt_quantized_of(user, QOPT_ROLE_FIRST);
     qopt_quantized weight = qopt_quantized_of(user, QOPT_ROLE_SECOND);
     if (qopt_same(value, input.codes) || qopt_same(value, weight.codes))
-      return suits_matmul(layout, qopt_shape_of(weight.codes).rank - 2);
+      return qopt_kind(user) == QOPT_OP_CONV ||
+             suits_matmul(layout, qopt_shape_of(weight.codes).rank - 2);
   }
   bool is_nibbles = qopt_format_bits(qopt_format_of(value)) == 4;
   return is_dense(layout) && (!is_nibbles || qopt_dim_divides(2, layout->offset));

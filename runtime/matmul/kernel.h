@@ -111,6 +111,20 @@ typedef struct qopt_row_codes {
   const int32_t *zero_points;
 } qopt_row_codes;
 
+/// Consecutive elements of a convolution's window, counted in bytes from its first.
+typedef struct qopt_run {
+  int64_t offset, bytes;
+} qopt_run;
+
+/// One chunk of an even number of windows, which all have the same runs.
+typedef struct qopt_windows {
+  const uint8_t *const *starts;
+  int64_t count;
+  const qopt_run *runs;
+  int64_t num_runs;
+  bool is_first_chunk; ///< Its sums replace the totals.
+} qopt_windows;
+
 /// One dot product, built for one instruction set.
 struct qopt_kernel {
   int dot;
@@ -129,6 +143,10 @@ struct qopt_kernel {
   void (*multiply)(const qopt_plan *plan, qopt_stage *stage, const qopt_rows *rows, void *totals);
   /// For oneDNN: makes staged bytes signed, and adds to `totals` all but the sums of products.
   void (*swap_signs)(qopt_stage *stage, const qopt_rows *rows, void *totals);
+  /// For convolutions, whose chunks are one segment. Staged bytes must first be made signed, for an
+  /// image of unsigned bytes with that zero point.
+  void (*multiply_windows)(qopt_stage *stage, const qopt_windows *windows, void *totals);
+  void (*make_signed)(qopt_stage *stage, uint32_t zero_point);
   /// Turns totals into results, in place.
   void (*finish)(const qopt_plan *plan, const qopt_strip *strip, const float *row_scales,
                  int64_t rows, void *totals);

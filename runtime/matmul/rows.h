@@ -8,6 +8,16 @@
 void qopt_prepare_rows(const qopt_plan *plan, const qopt_matmul_data *a, int64_t first_row,
                        int64_t k, const qopt_rows *rows, uint32_t *magnitudes);
 
+/// Whether values up to `magnitude` can be summed against narrow codes, before any scale, without
+/// leaving f32's normal range.
+static inline bool qopt_is_ordinary_magnitude(uint32_t magnitude) {
+  return magnitude == 0 ||
+         (magnitude >= qopt_float_bits(0x1p-60F) && magnitude <= qopt_float_bits(0x1p60F));
+}
+
+/// Tiles are as tall as they can be, unless shorter ones share out more evenly. The height is even.
+int64_t qopt_choose_tile_rows(int64_t rows, int64_t strips);
+
 /// Fills `rows` with zeros.
 void qopt_clear_rows(const qopt_plan *plan, const qopt_rows *rows);
 

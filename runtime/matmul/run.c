@@ -58,13 +58,6 @@ static void prefetch_strip(const product *job, int64_t strip) {
 
 // ---- Activations ----
 
-/// Whether values up to `magnitude` can be summed against narrow codes, before any scale, without
-/// leaving f32's normal range.
-static bool is_ordinary_magnitude(uint32_t magnitude) {
-  return magnitude == 0 ||
-         (magnitude >= qopt_float_bits(0x1p-60F) && magnitude <= qopt_float_bits(0x1p60F));
-}
-
 static void prepare_rows(void *context, int64_t begin, int64_t end) {
   enum { BATCH = 32 };
   product *job = context;
@@ -79,7 +72,7 @@ static void prepare_rows(void *context, int64_t begin, int64_t end) {
     }
     for (int64_t i = 0; i < count; i++) {
       int64_t row = job->first_row + first + i;
-      bool is_ordinary = plan->w.codes->bits > 8 || (is_ordinary_magnitude(magnitudes[i]) &&
+      bool is_ordinary = plan->w.codes->bits > 8 || (qopt_is_ordinary_magnitude(magnitudes[i]) &&
                                                      qopt_row_is_ordinary(&plan->a, job->a, row));
       job->row_is_unusual[first + i] = !is_ordinary;
       if (!is_ordinary)
@@ -243,8 +236,7 @@ static void run_share(void *context, int64_t begin, int64_t end) {
     snprintf(job->message, sizeof job->message, "%s", qopt_last_error());
 }
 
-/// Tiles are as tall as they can be, unless shorter ones share out more evenly.
-static int64_t choose_tile_rows(int64_t rows, int64_t strips) {
+int64_t qopt_choose_tile_rows(int64_t rows, int64_t strips) {
   if (rows < 2 * MIN_TILE_ROWS)
     return 2 * MIN_TILE_ROWS;
   enum { DECODING_COST = 8 }; // In rows.
@@ -265,7 +257,7 @@ static qopt_status run_pass(product *job) {
   prefetch_strip(job, 0);
   if (!job->plan.dequantizes)
     QOPT_TRY(prepare_activations(job));
-  job->tile_rows = choose_tile_rows(job->row_count, job->strips);
+  job->tile_rows = qopt_choose_tile_rows(job->row_count, job->strips);
   int64_t height = qopt_min(job->tile_rows, job->row_count);
   int64_t steps = (job->layout.words * job->plan.steps_per_word + 1) * (height + 3);
   qopt_parallel_for(qopt_ceil_div(job->row_count, job->tile_rows) * job->strips,

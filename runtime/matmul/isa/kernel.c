@@ -3,6 +3,7 @@
 #include "runtime/matmul/isa/prepare.h"
 #include "runtime/matmul/isa/stream.h"
 #include "runtime/matmul/isa/tile.h"
+#include "runtime/matmul/isa/windows.h"
 #include "runtime/matmul/rows.h"
 
 static void multiply(const qopt_plan *plan, qopt_stage *stage, const qopt_rows *rows,
@@ -127,5 +128,7 @@ const qopt_kernel QOPT_KERNEL = {
     .stage = stage,
     .multiply = multiply,
     .swap_signs = QOPT_DOT == QOPT_DOT_I8 ? swap_signs : NULL,
+    .multiply_windows = multiply_windows,
+    .make_signed = QOPT_DOT == QOPT_DOT_I8 ? make_signed : NULL,
     .finish = finish,
 };

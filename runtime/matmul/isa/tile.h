@@ -125,12 +125,16 @@ INLINE void multiply_tile(int rows, ending how, const qopt_stage *stage, const u
   }
 }
 
+/// Two rows alone cannot hide the latency of a dot product, so eight are split evenly.
+INLINE int64_t tile_height(int64_t rows_left) {
+  return rows_left == 8 ? 4 : qopt_min(rows_left, TILE_ROWS);
+}
+
 INLINE void multiply_rows(ending how, const qopt_plan *plan, qopt_stage *stage,
                           const qopt_rows *from, float *totals) {
   qopt_fetcher fetch = stage->fetcher;
   for (int64_t row = 0, rows; row < from->count; row += rows) {
-    // Two rows alone cannot hide the latency of a dot product, so eight are split evenly.
-    rows = from->count - row == 8 ? 4 : qopt_min(from->count - row, TILE_ROWS);
+    rows = tile_height(from->count - row);
     const uint8_t *a = from->steps + row * QOPT_CHUNK_ROW_BYTES;
     row_terms terms = {from->terms + row * plan->segments, plan->segments};
     for (int first = 0; first < QOPT_STRIP; first += TILE_COLUMNS) {

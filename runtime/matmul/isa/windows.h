@@ -1,0 +1,91 @@
+// A staged chunk of weights against the windows of an image, which are read where they are.
+#pragma once
+
+#include "runtime/matmul/isa/tile.h"
+
+/// Here the image has the unsigned bytes. Signed weights then need no sum of each window, and the
+/// zero point adds the same to every row.
+static void make_signed(qopt_stage *stage, uint32_t zero_point) {
+  const float *steps = stage->steps;
+  const int64_t count = stage->step_count * TILE_COLUMNS;
+  for (int first = 0; first < QOPT_STRIP * QOPT_CHUNK_STEPS;
+       first += TILE_COLUMNS * QOPT_CHUNK_STEPS)
+    for (int64_t at = first; at < first + count; at += LANES)
+      store(stage->buffer + at, load(steps + at) ^ 0x80808080);
+  stage->steps = stage->buffer;
+  for (uint32_t *sum = stage->terms->sums; sum < stage->terms->sums + QOPT_STRIP; sum += LANES)
+    store(sum, ((uint32_t)stage->step_count * 4 * 128 - load(sum)) * zero_point);
+}
+
+INLINE void store_window_sums(int rows, const sums *sum, const float *scales, bool is_first,
+                              float *totals) {
+  UNROLL
+  for (int r = 0; r < rows; r++) {
+    UNROLL
+    for (int v = 0; v < TILE_VECTORS; v++) {
+      float *total = totals + r * QOPT_STRIP + v * LANES;
+      u32v before = is_first ? splat(0) : load(total);
+      store(total, IS_INTEGER_DOT
+                       ? before + sum->of[r][v]
+                       : (u32v)multiply_add((f32v)sum->of[r][v], (f32v)load(scales + v * LANES),
+                                            (f32v)before));
+    }
+  }
+}
+
+INLINE void multiply_window_tile(int rows, const qopt_stage *stage, const qopt_windows *windows,
+                                 int64_t row, int first, qopt_fetcher *fetch, float *totals) {
+  const float *steps = (const float *)stage->steps + first * QOPT_CHUNK_STEPS;
+  const uint8_t *starts[TILE_ROWS];
+  sums sum;
+  UNROLL
+  for (int r = 0; r < rows; r++) {
+    starts[r] = windows->starts[row + r];
+    UNROLL
+    for (int v = 0; v < TILE_VECTORS; v++)
+      sum.of[r][v] =
+          QOPT_DOT == QOPT_DOT_I8 ? load(stage->terms->sums + first + v * LANES) : splat(0);
+  }
+  const qopt_run *run = windows->runs, *last_run = run + windows->num_runs - 1;
+  NO_UNROLL
+  do {
+    int64_t at = run->offset, end = at + run->bytes;
+    NO_UNROLL
+    do {
+      u32v w[MAX_VECTORS];
+      UNROLL
+      for (int v = 0; v < TILE_VECTORS; v++, steps += LANES)
+        w[v] = load(steps);
+      UNROLL
+      for (int r = 0; r < rows; r++) {
+        u32v element = splat(qopt_code_at(32, starts[r] + at, 0));
+        UNROLL
+        for (int v = 0; v < TILE_VECTORS; v++)
+          sum.of[r][v] = dot(sum.of[r][v], element, w[v]);
+      }
+      __builtin_prefetch(fetch->next, 0, 2);
+      fetch->next += fetch->stride;
+    } while ((at += 4) != end);
+  } while (run++ != last_run);
+  if (windows->is_first_chunk)
+    store_window_sums(rows, &sum, stage->terms->scales + first, true, totals);
+  else
+    store_window_sums(rows, &sum, stage->terms->scales + first, false, totals);
+}
+
+static void multiply_windows(qopt_stage *stage, const qopt_windows *windows, void *totals) {
+  qopt_fetcher fetch = stage->fetcher;
+  for (int64_t row = 0, rows; row < windows->count; row += rows) {
+    rows = tile_height(windows->count - row);
+    for (int first = 0; first < QOPT_STRIP; first += TILE_COLUMNS) {
+      float *to = (float *)totals + row * QOPT_STRIP + first;
+      if (rows == TILE_ROWS)
+        multiply_window_tile(TILE_ROWS, stage, windows, row, first, &fetch, to);
+      else if (rows == 4)
+        multiply_window_tile(4, stage, windows, row, first, &fetch, to);
+      else
+        multiply_window_tile(2, stage, windows, row, first, &fetch, to);
+    }
+  }
+  stage->fetcher = fetch;
+}
