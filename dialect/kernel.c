@@ -2,6 +2,14 @@
 
 #include "dialect/function.h"
 
+bool qopt_rereads_memory(MlirOperation op) {
+  if (qopt_kind(op) != QOPT_OP_BITCAST)
+    return false;
+  MlirOperation source = qopt_producer(qopt_skip_reshapes(qopt_operand(op, 0)));
+  return qopt_class(op) == QOPT_CLASS_OTHER || !qopt_present(source) ||
+         qopt_kind(source) == QOPT_OP_CONSTANT || qopt_rereads_memory(source);
+}
+
 MlirOperation qopt_epilogue_call(MlirValue product) {
   MlirOperation call = qopt_only_user(product);
   int index = qopt_kind(call) == QOPT_OP_CALL ? qopt_kernel_epilogue(qopt_callee(call)) : -1;

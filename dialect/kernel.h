@@ -33,6 +33,10 @@ static inline bool qopt_is_segment(MlirOperation op) {
   return qopt_kind(op) == QOPT_OP_SLICE && qopt_has_attr(op, "segment");
 }
 
+/// Whether the op is a bitcast that gives a buffer another type, outside any kernel: one between
+/// widths, or one of what is in memory anyway.
+bool qopt_rereads_memory(MlirOperation op);
+
 /// The call that is the epilogue of a linear's result or segment; null if it has none.
 MlirOperation qopt_epilogue_call(MlirValue product);
 
