@@ -8,9 +8,8 @@ from torch import Tensor, nn
 
 from qopt._errors import InvalidArgumentError
 from qopt._torch import quantizers as q
-from qopt._torch.quantized import WIDE_DTYPES, QuantizedTensor, Quantizer, as_matrix, product
-
-Filter = Callable[[nn.Module, str], bool]
+from qopt._torch.linear import Filter, Linear, linear_layers
+from qopt._torch.quantized import WIDE_DTYPES, QuantizedTensor, Quantizer, as_input, product
 
 # For the weights, then for the activations.
 _FORMATS: dict[str, Callable[[], tuple[Quantizer, Quantizer | None]]] = {
@@ -88,27 +87,8 @@ class QuantizedLinear(nn.Module):
 
     def extra_repr(self) -> str:
         weight, activations = (text and Quantizer.from_text(text) for text in self._descriptors)
-        return f"{self.in_features}, {self.out_features}, {weight=!s}, activations={activations or None}"
-
-
-def as_input(x: Tensor, in_features: int) -> Tensor:
-    matrix = as_matrix(x)
-    if matrix.shape[1] != in_features:
-        raise InvalidArgumentError(
-            f"the layer takes {in_features} features, but its input has shape {list(x.shape)}"
-        )
-    return matrix
-
-
-def linear_layers(
-    model: nn.Module, kinds: tuple[type, ...], filter_fn: Filter | None
-) -> dict[str, Any]:
-    """Not subclasses, which may compute something else."""
-    return {
-        name: layer
-        for name, layer in model.named_modules()
-        if type(layer) in kinds and (filter_fn is None or filter_fn(layer, name))
-    }
+        sizes = f"{self.in_features}, {self.out_features}"
+        return f"{sizes}, weight={weight}, activations={activations or None}"
 
 
 def _descriptor(quantizer: Quantizer | None) -> str:
@@ -139,11 +119,11 @@ def quantize_(
     descriptors = _descriptor(weights), _descriptor(activations)  # type: ignore[arg-type]
     if not descriptors[0]:
         raise InvalidArgumentError("the weights need a quantizer")
-    layers = linear_layers(model, (nn.Linear,), filter_fn)
+    layers = linear_layers(model, (nn.Linear, Linear), filter_fn)
     for name, layer in layers.items():
         if layer.weight.dtype not in WIDE_DTYPES or not layer.weight.is_cpu:
             raise InvalidArgumentError(
-                f"cannot quantize '{name}', whose weight is {layer.weight.dtype} on {layer.weight.device}"
+                f"cannot quantize '{name}', which is {layer.weight.dtype} on {layer.weight.device}"
             )
     for layer in layers.values():
         weight = QuantizedTensor.of(layer.weight.detach(), descriptors[0], False)

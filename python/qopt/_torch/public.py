@@ -1,6 +1,8 @@
 """The names of the package that need torch."""
 
+from qopt._torch.autocast import autocast, autocast_state
 from qopt._torch.inference import QuantizedLinear, quantize_
+from qopt._torch.linear import Linear, convert_
 from qopt._torch.quantized import QuantizedTensor, Quantizer
 from qopt._torch.quantizers import (
     Float8BlockQuantizer,
@@ -21,11 +23,15 @@ __all__ = [
     "HybridQuantizer",
     "IdentityQuantizer",
     "IntQuantizer",
+    "Linear",
     "MXFP4Quantizer",
     "MXFP8Quantizer",
     "NVFP4Quantizer",
     "QuantizedLinear",
     "QuantizedTensor",
     "Quantizer",
+    "autocast",
+    "autocast_state",
+    "convert_",
     "quantize_",
 ]

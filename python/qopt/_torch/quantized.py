@@ -17,9 +17,18 @@ def as_matrix(x: Tensor) -> Tensor:
     """[rows, columns], where the columns are the last axis."""
     if x.dim() == 0 or x.dtype not in WIDE_DTYPES:
         raise InvalidArgumentError(
-            f"expected a float32, bfloat16 or float16 tensor with an axis, got {x.dtype} {list(x.shape)}"
+            f"expected f32, bf16 or f16 with at least one axis, got {x.dtype} {list(x.shape)}"
         )
     return x if x.dim() == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+def as_input(x: Tensor, in_features: int) -> Tensor:
+    matrix = as_matrix(x)
+    if matrix.shape[1] != in_features:
+        raise InvalidArgumentError(
+            f"the layer takes {in_features} features, but its input has shape {list(x.shape)}"
+        )
+    return matrix
 
 
 @dataclasses.dataclass(eq=False)
@@ -99,10 +108,12 @@ def product(
 
 
 class Quantizer:
-    """Subclass it and define `quantize` for one of your own, which has identity and may have state."""
+    """For one of your own, which has identity and may have state, define `quantize`."""
 
     rowwise: bool = True
     columnwise: bool = True
+    is_stochastic: bool = False
+    """Whether it wants a new `step` for each call of a layer."""
     is_value: ClassVar[bool] = False
     """Whether it compares by its fields, and can be baked into graphs."""
 

@@ -15,19 +15,31 @@ _FP8 = {torch.float8_e4m3fn: ("e4m3", 448.0), torch.float8_e5m2: ("e5m2", 57344.
 _SMALLEST_NORMAL = 2.0**-126
 _HADAMARD_SIGNS = 0xD7E8
 
+GIVEN_SCALE = {
+    dtype: _descriptors.write(
+        {"format": name, "block": "0x0", "divisor": largest, "apply": "multiply", "skip_nan": True}
+    )
+    for dtype, (name, largest) in _FP8.items()
+}
+"""The descriptors of delayed scaling, whose scale is an operand."""
+
+
+@torch.compiler.assume_constant_result
+def _write(fields: dict[str, Any]) -> str:
+    """Dynamo runs this instead of tracing it, so a quantizer can be made in compiled code."""
+    return _descriptors.write(fields)
+
 
 def fp8_format(dtype: torch.dtype) -> tuple[str, float]:
     """Its name in the runtime, and its largest number."""
     if dtype not in _FP8:
-        raise InvalidArgumentError(
-            f"fp8_dtype is torch.float8_e4m3fn or torch.float8_e5m2, not {dtype}"
-        )
+        raise InvalidArgumentError(f"fp8_dtype is float8_e4m3fn or float8_e5m2, not {dtype}")
     return _FP8[dtype]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, kw_only=True)
 class ValueQuantizer(Quantizer):
-    """Only the classes of this file are values. A subclass may hold anything, so it has identity."""
+    """Only this file's classes are values. A subclass may hold anything, so it has identity."""
 
     rowwise: bool = True
     columnwise: bool = True
@@ -41,17 +53,16 @@ class ValueQuantizer(Quantizer):
 
     def __post_init__(self) -> None:
         # The one place where keys are made. Only plain settings pass, so never a process group.
-        for field in dataclasses.fields(self) if self.is_value else ():
+        for field in dataclasses.fields(self):
             kinds: Any = (int, float) if field.type is float else field.type
-            if field.init and not isinstance(getattr(self, field.name), kinds):
+            if self.is_value and field.init and not isinstance(getattr(self, field.name), kinds):
                 raise InvalidArgumentError(
-                    f"{type(self).__name__}'s {field.name} must be a {getattr(field.type, '__name__', '')}, "
-                    f"not a {type(getattr(self, field.name)).__name__}"
+                    f"{field.name} must be a plain setting, not {getattr(self, field.name)!r}"
                 )
         fields = self._fields() | {"rowwise": self.rowwise, "columnwise": self.columnwise}
         is_plain = not fields.get("hadamard") and not fields.get("stochastic")
         derived = {
-            "descriptor": _descriptors.write(fields),
+            "descriptor": _write(fields),
             "_is_square": is_plain and len(set(fields["block"].split("x"))) == 1,
             "_reduces_amax": bool(fields.get("reduce_amax")),
             "is_stochastic": bool(fields.get("stochastic")),
@@ -70,14 +81,8 @@ class ValueQuantizer(Quantizer):
     def __hash__(self) -> int:
         return _descriptors.stable_hash(self.descriptor) if self.is_value else id(self)
 
-    def __deepcopy__(self, memo: object) -> "ValueQuantizer":
-        return self
-
     def to_text(self) -> str:
         return self.descriptor if self.is_value else Quantizer.to_text(self)
-
-    def __fx_repr__(self) -> tuple[str, dict[str, type]]:
-        return f"qopt_Quantizer.from_text({self.to_text()!r})", {"qopt_Quantizer": Quantizer}
 
     def quantize(self, x: Tensor, columnwise: bool = False) -> QuantizedTensor:
         return self._copy(x, columnwise, None, None)
@@ -265,6 +270,7 @@ class HybridQuantizer(Quantizer):
 
     def __init__(self, rowwise_quantizer: Quantizer, columnwise_quantizer: Quantizer) -> None:
         self.rowwise_quantizer, self.columnwise_quantizer = rowwise_quantizer, columnwise_quantizer
+        self.is_stochastic = rowwise_quantizer.is_stochastic or columnwise_quantizer.is_stochastic
 
     def quantize(self, x: Tensor, columnwise: bool = False) -> QuantizedTensor:
         return (self.columnwise_quantizer if columnwise else self.rowwise_quantizer).quantize(
@@ -324,19 +330,3 @@ def from_text(text: str) -> ValueQuantizer:
         if candidate.descriptor == _descriptors.canonical(text):
             return candidate
     raise UnsupportedError(f"no quantizer class stands for '{text}'")
-
-
-def _register_as_constants() -> None:
-    """Lets custom operators take them. Where torch cannot, Dynamo traces them as plain objects."""
-    try:
-        from torch._library.opaque_object import MemberType, register_custom_class
-    except ImportError:
-        return
-    methods = ("__call__", "quantize", "copies", "_copy", "to_text")
-    for kind in (ValueQuantizer, *_KINDS):
-        members = {field.name: MemberType.USE_REAL for field in dataclasses.fields(kind)}
-        members |= {"is_value": MemberType.USE_REAL} | dict.fromkeys(methods, MemberType.INLINED)
-        register_custom_class(kind, typ="constant", members=members)
-
-
-_register_as_constants()
