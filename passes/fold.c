@@ -319,6 +319,19 @@ static MlirValue quantize_each_part(qopt_match *m) {
   return joined;
 }
 
+/// The maximum of no elements is -Inf, which must become the code that `to` would make of it.
+static MlirValue reduce_codes(qopt_builder *b, MlirValue codes, MlirOperation reduce,
+                              qopt_quantizer to) {
+  MlirValue largest = qopt_reduce(b, QOPT_MAX, codes, qopt_block_of(reduce));
+  if (qopt_dim_at_most(1, qopt_count_of(codes)))
+    return qopt_cast(b, largest, to.format);
+  if (qopt_format_is_float(to.format))
+    return qopt_cast_with(b, largest, to.format, to.saturate, false);
+  double min, max;
+  qopt_quantizer_code_range(&to, &min, &max);
+  return qopt_cast(b, qopt_clamp(b, largest, min, INFINITY), to.format);
+}
+
 /// Codes have no arithmetic of their own, so they are compared as the numbers that they are.
 static MlirValue on_codes(qopt_match *m) {
   qopt_builder *b = &m->b;
@@ -328,8 +341,8 @@ static MlirValue on_codes(qopt_match *m) {
   qopt_format wide = is_float ? QOPT_F32 : QOPT_I32;
   MlirValue x = qopt_cast(b, q.codes, wide);
   if (qopt_kind(op) == QOPT_OP_REDUCE)
-    x = qopt_reduce(b, QOPT_MAX, x, qopt_block_of(op));
-  else if (qopt_kind(op) == QOPT_OP_MAXIMUMF)
+    return reduce_codes(b, x, op, qopt_quantizer_of(qopt_op_arg(m, 1)));
+  if (qopt_kind(op) == QOPT_OP_MAXIMUMF)
     x = qopt_binary(b, is_float ? QOPT_OP_MAXIMUMF : QOPT_OP_MAXSI, x,
                     qopt_cast(b, codes_behind(qopt_operand(op, 1)).codes, wide));
   else if (qopt_present(q.zero_point)) // Which might lie above every code.

@@ -151,7 +151,7 @@ static bool split_factor(qopt_builder *b, MlirValue value, MlirValue *x, MlirVal
   }
   bool passes = kind == QOPT_OP_RESHAPE || kind == QOPT_OP_TRANSPOSE ||
                 (kind == QOPT_OP_CAST && qopt_format_is_float(qopt_format_of(value)) &&
-                 qopt_format_bits(qopt_format_of(value)) >= 16);
+                 qopt_format_bits(qopt_format_of(value)) >= 16 && !qopt_has_attr(op, "saturate"));
   if (!passes || !split_factor(b, qopt_operand(op, 0), x, factor))
     return false;
   if (b && kind != QOPT_OP_CAST)

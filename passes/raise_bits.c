@@ -49,7 +49,7 @@ static bool are_pairs_of_nibbles(qopt_match *m) {
   qopt_shape all = qopt_shape_of(qopt_operand(even, 0));
   return qopt_present(nibbles_of(qopt_operand(even, 0))) && qopt_axis_of(even) == all.rank - 1 &&
          qopt_axis_of(odd) == all.rank - 1 &&
-         qopt_dim_mul(qopt_count_of(qopt_result(even)), 2) == qopt_shape_count(all);
+         qopt_dim_mul(qopt_last_dim(qopt_shape_of(qopt_result(even))), 2) == qopt_last_dim(all);
 }
 
 static bool interleaves(qopt_match *m) {
