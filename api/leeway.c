@@ -23,7 +23,7 @@ void qopt_note_extent(qopt_extent **extents, MlirValue value, const qopt_array *
 
 static qopt_leeway wider(qopt_leeway a, qopt_leeway b) {
   return (qopt_leeway){fmax(a.relative, b.relative), fmax(a.absolute, b.absolute),
-                       a.may_be_finite || b.may_be_finite};
+                       fmax(a.headroom, b.headroom), a.may_be_finite || b.may_be_finite};
 }
 
 /// Only so many ops can lie between codes and a product that reads them.
@@ -50,6 +50,9 @@ static qopt_leeway leeway_of(qopt_extent *extents, MlirValue value, int depth) {
   }
   if (kind == QOPT_OP_CAST && leeway.relative == 0)
     return leeway;
+  double factor = kind == QOPT_OP_CAST ? 1 : hmgets(extents, qopt_operand(op, 1).ptr).largest;
+  if (factor > 0 && factor < 1)
+    leeway.headroom -= log2(factor);
   // Subtracting a zero point rounds as well.
   leeway.relative += (kind == QOPT_OP_CAST ? 1 : 2) * qopt_unit_roundoff(format);
   leeway.absolute += qopt_ulp(format, 0) / 2;
@@ -68,6 +71,7 @@ qopt_leeway qopt_term_leeway(qopt_extent *extents, MlirOperation product) {
     }
     total.relative += own.relative;
     total.absolute += own.absolute;
+    total.headroom += own.headroom;
     total.may_be_finite |= own.may_be_finite;
   }
   return total;

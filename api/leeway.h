@@ -17,6 +17,7 @@ void qopt_note_extent(qopt_extent **extents, MlirValue value, const qopt_array *
 typedef struct qopt_leeway {
   double relative;
   double absolute;    ///< What roundings among the subnormals add.
+  double headroom;    ///< log2 of how much larger a partial sum may be before it is scaled.
   bool may_be_finite; ///< A rounding may have overflowed, so an infinite term need not be one.
 } qopt_leeway;
 
