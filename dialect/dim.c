@@ -159,6 +159,19 @@ static qopt_polynomial floor_divide(MlirContext mlir, qopt_polynomial a, int64_t
     rest.terms[i].coefficient /= common;
     add_term(&reduced, rest.terms[i]);
   }
+  // (x // b + r) // d is (x + r*b) // (b*d).
+  for (int i = 0; i < reduced.num_terms; i++) {
+    qopt_term inner = reduced.terms[i];
+    int64_t b = inner.factors[0].divisor;
+    if (inner.coefficient != 1 || inner.num_factors != 1 || b == 0 ||
+        qopt_dim_mul(b, divisor) == QOPT_DIM_INVALID)
+      continue;
+    inner.coefficient = -1;
+    add_term(&reduced, inner);
+    qopt_polynomial x = qopt_dim_expand(inner.factors[0].of);
+    return add(quotient,
+               floor_divide(mlir, add(x, multiply(reduced, constant(b))), divisor / common * b));
+  }
   qopt_dim of = collapse(mlir, reduced);
   add_term(&quotient, (qopt_term){1, 1, {{of, divisor / common}}});
   return of == QOPT_DIM_INVALID ? invalid : quotient;
