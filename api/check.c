@@ -4,23 +4,15 @@
 // of the graph therefore also returns the result of every op that may be inexact. The evaluator
 // checks each against its bound and then adopts it, after which all else must match bit for bit.
 #include "api/leeway.h"
-#include "api/program.h"
+#include "api/trial.h"
 #include "dialect/reference.h"
 #include "dialect/window.h"
-#include "runtime/memory.h"
 #include "runtime/tensor.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-/// The buffers of one call: inputs, then outputs.
-typedef struct call {
-  DLTensor *tensors; ///< stb_ds array, which owns their data.
-  int64_t (*shapes)[QOPT_MAX_RANK];
-  int num_inputs;
-} call;
 
 typedef struct checker {
   qopt_write_fn write;
@@ -31,7 +23,7 @@ typedef struct checker {
     const void *key;
     int value;
   } *probes; ///< stb_ds map from an op to its number.
-  call plain, probed, expected;
+  qopt_trial plain, probed, expected;
   qopt_sizes sizes;
   int64_t size_values[QOPT_MAX_SIZES];
   const qopt_evaluator *evaluator;
@@ -46,91 +38,16 @@ static void say(checker *c, bool ok, const char *what, qopt_label detail) {
   c->failures += !ok;
 }
 
-// ---- Calls ----
-
-static qopt_status add_buffer(call *to, DLDataType type, int rank, int64_t *shape) {
-  DLTensor tensor = {NULL, {kDLCPU, 0}, rank, type, shape};
-  size_t bytes = qopt_format_bytes(qopt_format_from_dlpack(type), qopt_tensor_count(&tensor));
-  tensor.data = qopt_allocate(bytes);
-  arrput(to->tensors, tensor);
-  if (tensor.data)
-    memset(tensor.data, 0xA5, bytes); // So that what is never written shows.
-  return tensor.data ? QOPT_OK : QOPT_OUT_OF_MEMORY;
-}
-
-/// Copies the inputs, since a call may update them, and makes room for the outputs.
-static qopt_status prepare_call(const qopt_entry *entry, const DLTensor *inputs, int count,
-                                call *c) {
-  c->num_inputs = count;
-  arrsetlen(c->shapes, (size_t)entry->num_outputs + 1);
-  QOPT_TRY(qopt_entry_output_shapes(entry, inputs, count, c->shapes));
-  for (int i = 0; i < count; i++) {
-    QOPT_TRY(add_buffer(c, inputs[i].dtype, inputs[i].ndim, inputs[i].shape));
-    qopt_tensor_gather(&inputs[i], c->tensors[i].data);
-  }
-  for (int i = 0; i < entry->num_outputs; i++) {
-    const qopt_tensor_spec *spec = qopt_entry_output(entry, i);
-    QOPT_TRY(add_buffer(c, qopt_format_to_dlpack(spec->format), spec->rank, c->shapes[i]));
-  }
-  return QOPT_OK;
-}
-
-/// The same, for the outputs of a call that has been made. It borrows that call's shapes.
-static qopt_status prepare_like(const call *made, const DLTensor *inputs, call *c) {
-  c->num_inputs = made->num_inputs;
-  for (int i = 0; i < arrlen(made->tensors); i++) {
-    const DLTensor *like = &made->tensors[i];
-    QOPT_TRY(add_buffer(c, like->dtype, like->ndim, like->shape));
-    if (i < c->num_inputs)
-      qopt_tensor_gather(&inputs[i], c->tensors[i].data);
-  }
-  return QOPT_OK;
-}
-
-static void free_call(call *c) {
-  for (ptrdiff_t i = 0; i < arrlen(c->tensors); i++)
-    free(c->tensors[i].data);
-  arrfree(c->tensors);
-  arrfree(c->shapes);
-}
-
-/// Compiles a copy of the program and calls it.
-static qopt_status run_compiled(qopt_program *program, const char *name, const DLTensor *inputs,
-                                int count, call *c) {
-  qopt_program *copy;
-  QOPT_TRY(qopt_program_fork(program, &copy));
-  const qopt_module *module = NULL;
-  const qopt_entry *entry = NULL;
-  qopt_status status = qopt_program_jit(copy, &module);
-  qopt_program_destroy(copy);
-  if (status == QOPT_OK)
-    status = qopt_module_entry(module, name, &entry);
-  if (status == QOPT_OK)
-    status = prepare_call(entry, inputs, count, c);
-  if (status == QOPT_OK)
-    status = qopt_entry_call(entry, c->tensors, count, c->tensors + count, (int)entry->num_outputs);
-  qopt_module_unload(module);
-  return status;
-}
-
 static void add_probes(checker *c, qopt_context *context) {
-  MlirBlock body = qopt_body(c->function);
-  MlirOperation end = mlirBlockGetTerminator(body);
-  qopt_function_result *results = NULL;
-  for (int i = 0; i < qopt_num_operands(end); i++) {
-    const char *name = qopt_as_string(qopt_result_attr(c->function, i, "qopt.name"), NULL);
-    arrput(results, ((qopt_function_result){qopt_operand(end, i), name,
-                                            qopt_result_updates(c->function, i)}));
-  }
-  QOPT_EACH_OP(op, body) {
+  MlirValue *results = NULL;
+  QOPT_EACH_OP(op, qopt_body(c->function)) {
     if (qopt_is_inexact(op)) {
       int number = (int)hmlen(c->probes);
       hmput(c->probes, op.ptr, number);
-      arrput(results, ((qopt_function_result){qopt_result(op), NULL, -1}));
+      arrput(results, qopt_result(op));
     }
   }
-  qopt_builder b = qopt_builder_before(context, end);
-  qopt_function_finish(&b, results, (int)arrlen(results));
+  qopt_function_append_results(context, c->function, results, (int)arrlen(results));
   arrfree(results);
 }
 
@@ -163,7 +80,7 @@ static qopt_status observe(void *user, MlirOperation op, qopt_array *result,
     return QOPT_OK;
   const void *compiled = c->probed.tensors[c->first_probe + c->probes[index].value].data;
   qopt_leeway tolerance = magnitudes ? sum_tolerance(c, op, result) : (qopt_leeway){0};
-  double largest = qopt_format_describe(result->format)->max, worst = 0;
+  double largest = qopt_format_describe(result->format)->max / exp2(tolerance.headroom), worst = 0;
   int64_t worst_at = 0;
   for (int64_t i = 0; i < result->count; i++) {
     double want = qopt_format_load(result->format, result->data, i);
@@ -255,17 +172,12 @@ static qopt_status evaluate_and_compare(checker *c, qopt_context *context) {
 static qopt_status check(checker *c, qopt_program *graph, const char *name, const DLTensor *inputs,
                          int count) {
   QOPT_TRY(qopt_program_run_passes(graph, qopt_import_pipeline));
-  QOPT_TRY(run_compiled(graph, name, inputs, count, &c->plain));
-  QOPT_EACH_FUNCTION(function, mlirModuleGetOperation(graph->module))
-    if (!qopt_present(c->function) && qopt_is_entry(function) &&
-        (!name || strcmp(name, qopt_function_name(function)) == 0))
-      c->function = function;
-  if (qopt_has_attr(c->function, "qopt.fused"))
-    return qopt_fail(QOPT_UNSUPPORTED, "a check needs the graph from before qopt-fuse");
+  QOPT_TRY(qopt_trial_run(graph, name, inputs, count, &c->plain));
+  QOPT_TRY(qopt_trial_function(graph, name, &c->function));
   add_probes(c, graph->context);
   if (hmlen(c->probes) > 0)
-    QOPT_TRY(run_compiled(graph, name, inputs, count, &c->probed));
-  QOPT_TRY(prepare_like(hmlen(c->probes) > 0 ? &c->probed : &c->plain, inputs, &c->expected));
+    QOPT_TRY(qopt_trial_run(graph, name, inputs, count, &c->probed));
+  QOPT_TRY(qopt_trial_like(hmlen(c->probes) > 0 ? &c->probed : &c->plain, inputs, &c->expected));
   QOPT_TRY(evaluate_and_compare(c, graph->context));
   return c->failures == 0
              ? QOPT_OK
@@ -281,9 +193,9 @@ qopt_status qopt_program_check(qopt_program *program, const char *entry, const D
   QOPT_TRY(qopt_program_fork(program, &graph));
   checker c = {write, user};
   qopt_status status = check(&c, graph, entry, inputs, num_inputs);
-  free_call(&c.plain);
-  free_call(&c.probed);
-  free_call(&c.expected);
+  qopt_trial_free(&c.plain);
+  qopt_trial_free(&c.probed);
+  qopt_trial_free(&c.expected);
   hmfree(c.probes);
   hmfree(c.extents);
   qopt_program_destroy(graph);

@@ -7,7 +7,6 @@
 #include <inttypes.h>
 #include <libgen.h>
 #include <llvm-c/Core.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -35,8 +34,10 @@ qopt_status qopt_program_generate(qopt_program *program, const char *prefix, qop
   char *report = prefix ? qopt_program_report(program) : NULL;
   qopt_label getter = qopt_labelf("%s_module", prefix ? prefix : "");
   qopt_library_parts parts = {getter.text, report ? report : "{}"};
+  qopt_progress_begin(&program->progress, "generating machine code");
   qopt_status status = qopt_generate_code(mlirModuleGetOperation(program->module),
                                           &program->lowered, prefix ? &parts : NULL, kind, code);
+  qopt_progress_end(&program->progress);
   free(report);
   return status == QOPT_OK ? QOPT_OK : qopt_program_fail(program, status);
 }
@@ -93,15 +94,6 @@ static void write_header(FILE *out, const qopt_lowered *lowered, const char *pre
 
 // ---- Linking ----
 
-/// Runs a program with its arguments as they are, with no shell. Returns an errno.
-static int run(const char *const *arguments, int *exit_status) {
-  pid_t child;
-  int error = posix_spawnp(&child, arguments[0], NULL, NULL, (char *const *)arguments, environ);
-  while (!error && waitpid(child, exit_status, 0) < 0)
-    error = errno == EINTR ? 0 : errno;
-  return error;
-}
-
 /// A relative path that starts with a dash or an at sign would be read as an option.
 static void as_operand(char *operand, const char *path) {
   snprintf(operand, PATH_MAX + 2, "%s%s", *path == '/' ? "" : "./", path);
@@ -133,7 +125,7 @@ static qopt_status link_shared(const char *object, const char *output, const cha
   int error = ENOENT, exit_status = 0;
   for (int i = 0; i < QOPT_COUNT(linkers) && error == ENOENT; i++) {
     arguments[0] = linkers[i];
-    error = run(arguments, &exit_status);
+    error = qopt_run(arguments, NULL, &exit_status);
   }
   if (error)
     return qopt_fail(QOPT_IO_ERROR, "%s: cannot run a linker (ld or ld.lld): %s", path,

@@ -1,4 +1,5 @@
 // Giving back IR, reports and code.
+#include "api/cache.h"
 #include "api/files.h"
 #include "api/library.h"
 
@@ -88,8 +89,14 @@ qopt_status qopt_program_save(qopt_program *program, qopt_output_kind kind, cons
 }
 
 qopt_status qopt_program_jit(qopt_program *program, const qopt_module **module) {
-  LLVMMemoryBufferRef object;
-  QOPT_TRY(qopt_program_generate(program, NULL, QOPT_CODE_OBJECT, &object));
+  QOPT_TRY(qopt_program_finish(program));
+  qopt_cache_entry cached;
+  qopt_cache_locate(mlirModuleGetOperation(program->module), program->lowered.isa, &cached);
+  LLVMMemoryBufferRef object = qopt_cache_load(&cached);
+  if (!object) {
+    QOPT_TRY(qopt_program_generate(program, NULL, QOPT_CODE_OBJECT, &object));
+    qopt_cache_store(&cached, object);
+  }
   char *report = qopt_program_report(program);
   qopt_status status =
       qopt_load_object(program->context, &program->lowered, object, report ? report : "{}", module);

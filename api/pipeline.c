@@ -13,17 +13,18 @@ typedef struct pass_info {
   const char *summary;
   qopt_pass_fn run;     ///< Either this,
   const char *pipeline; ///< or the passes that it stands for,
-  bool lowers;          ///< or it is the one that leaves more than IR.
+  bool lowers;          ///< or it is the one that leaves more than IR,
+  bool is_custom;       ///< or it runs the custom passes of `point`.
+  qopt_pipeline_point point;
 } pass_info;
 
 #define TO_LLVM "convert-scf-to-cf,convert-math-to-llvm,convert-arith-to-llvm,convert-cf-to-llvm"
 
 static const pass_info passes[] = {
     {"qopt-optimize", "Run the graph passes",
-     .pipeline = "qopt-import,qopt-resolve-autocast,qopt-raise,qopt-channels-last,qopt-fold,qopt-"
-                 "form-attention,qopt-form-linears,qopt-"
-                 "concat-linears,qopt-fold-"
-                 "constants"},
+     .pipeline = "qopt-import,qopt-resolve-autocast,qopt-after-import,qopt-raise,"
+                 "qopt-channels-last,qopt-fold,qopt-form-attention,qopt-form-linears,"
+                 "qopt-concat-linears,qopt-fold-constants,qopt-after-optimize"},
     {"qopt-lower", "Run the graph passes, fuse, and go on to the LLVM dialect",
      .pipeline = "qopt-optimize,qopt-expand-quantizers,qopt-fuse,qopt-generate-kernels," TO_LLVM},
     {"qopt-import", "Bring linalg, tensor, quant and arith to the ops that qopt compiles",
@@ -31,6 +32,10 @@ static const pass_info passes[] = {
     {"qopt-expand", "Spell every qopt op with upstream dialects", qopt_pass_expand},
     {"qopt-resolve-autocast", "Quantize the linears of autocast regions by their recipes",
      qopt_pass_resolve_autocast},
+    {"qopt-after-import", "Run the custom passes and patterns that come before qopt's rewrites",
+     .is_custom = true, .point = QOPT_AFTER_IMPORT},
+    {"qopt-after-optimize", "Run those that come after them", .is_custom = true,
+     .point = QOPT_AFTER_OPTIMIZE},
     {"qopt-cse", "Merge equal ops, and remove dead ones", qopt_pass_cse},
     {"qopt-dce", "Remove ops whose results are not used", qopt_pass_dce},
     {"qopt-normalize", "Give constants, casts and views one spelling", qopt_pass_normalize},
@@ -51,6 +56,9 @@ static const pass_info passes[] = {
      .lowers = true},
 };
 
+/// qopt's passes rely on verified input, whatever came before them.
+static const pass_info verify = {"qopt-verify", "Check shapes, axes and blocks"};
+
 const char qopt_import_pipeline[] = "qopt-import,qopt-resolve-autocast";
 
 const char *qopt_pass_name(int index, const char **summary) {
@@ -68,12 +76,21 @@ typedef struct pass_instance {
   const pass_info *info;
 } pass_instance;
 
+static bool lower(qopt_program *program, MlirOperation module) {
+  if (!qopt_present(program->module) || !qopt_same(module, mlirModuleGetOperation(program->module)))
+    return qopt_op_error(module, "can be lowered only by a program that has read it");
+  return qopt_lower(program->context, module, &program->lowered);
+}
+
 static void run_instance(MlirOperation module, MlirExternalPass pass, void *user) {
   pass_instance *instance = user;
   qopt_program *program = instance->program;
   const pass_info *info = instance->info;
-  bool ok = info->lowers ? qopt_lower(program->context, module, &program->lowered)
-                         : !info->run || info->run(program->context, module);
+  program->progress.step =
+      info->lowers ? "generating kernels and packing weights" : "optimizing the graph";
+  bool ok = info->lowers      ? lower(program, module)
+            : info->is_custom ? qopt_run_custom_passes(program, info->point, module)
+                              : !info->run || info->run(program->context, module);
   if (!ok || (!program->lowered.is_lowered && !qopt_verify(module)))
     mlirExternalPassSignalFailure(pass);
 }
@@ -161,8 +178,6 @@ static qopt_status add_element(qopt_program *program, MlirOpPassManager manager,
     add_instance(program, manager, &passes[i]);
     return QOPT_OK;
   }
-  // qopt's passes rely on verified input, whatever came before them.
-  static const pass_info verify = {"qopt-verify", "Check shapes, axes and blocks"};
   QOPT_TRY(add_upstream(manager, element, on_functions));
   add_instance(program, manager, &verify);
   return QOPT_OK;
@@ -187,8 +202,16 @@ static qopt_status add_pipeline(qopt_program *program, MlirOpPassManager manager
   return QOPT_OK;
 }
 
+qopt_status qopt_program_populate(qopt_program *program, MlirOpPassManager manager,
+                                  const char *pipeline) {
+  add_instance(program, manager, &verify);
+  return add_pipeline(program, manager, qopt_str(pipeline), false);
+}
+
 qopt_status qopt_program_run_passes(qopt_program *program, const char *pipeline) {
   QOPT_TRY(qopt_program_expect_graph(program));
+  program->is_finished = false;
+  arrfree(program->errors); // A host's context may have sent some that are not ours.
   MlirPassManager manager =
       mlirPassManagerCreateOnOperation(program->context->mlir, qopt_str("builtin.module"));
   if (program->timing)
@@ -201,13 +224,20 @@ qopt_status qopt_program_run_passes(qopt_program *program, const char *pipeline)
   }
   qopt_status status =
       add_pipeline(program, mlirPassManagerGetAsOpPassManager(manager), qopt_str(pipeline), false);
+  if (!program->print_after_all)
+    qopt_progress_begin(&program->progress, "running passes");
   if (status == QOPT_OK && mlirLogicalResultIsFailure(mlirPassManagerRunOnOp(
                                manager, mlirModuleGetOperation(program->module))))
     status = qopt_program_fail(program, QOPT_INVALID_ARGUMENT);
+  qopt_progress_end(&program->progress);
   mlirPassManagerDestroy(manager);
   return status;
 }
 
 qopt_status qopt_program_finish(qopt_program *program) {
-  return qopt_program_run_passes(program, program->lowered.is_lowered ? TO_LLVM : "qopt-lower");
+  if (!program->is_finished)
+    QOPT_TRY(
+        qopt_program_run_passes(program, program->lowered.is_lowered ? TO_LLVM : "qopt-lower"));
+  program->is_finished = true;
+  return QOPT_OK;
 }

@@ -45,7 +45,7 @@ static MlirLogicalResult receive(MlirDiagnostic received, void *user) {
   arrfree(message);
   for (intptr_t i = 0; i < mlirDiagnosticGetNumNotes(received); i++)
     receive(mlirDiagnosticGetNote(received, i), user);
-  return mlirLogicalResultSuccess();
+  return program->shares_diagnostics ? mlirLogicalResultFailure() : mlirLogicalResultSuccess();
 }
 
 qopt_status qopt_program_fail(qopt_program *program, qopt_status status) {
@@ -75,12 +75,22 @@ static qopt_status create_in(qopt_context *context, qopt_isa isa, qopt_program *
   return QOPT_OK;
 }
 
-qopt_status qopt_program_create(qopt_program **program) {
+qopt_status qopt_program_create_in(MlirContext mlir, qopt_program **program) {
   qopt_isa isa;
   qopt_context *context;
   QOPT_TRY(qopt_isa_current(&isa));
-  QOPT_TRY(qopt_context_create((MlirContext){NULL}, &context));
-  return create_in(context, isa, program);
+  QOPT_TRY(qopt_context_create(mlir, &context));
+  QOPT_TRY(create_in(context, isa, program));
+  (*program)->shares_diagnostics = qopt_present(mlir);
+  return QOPT_OK;
+}
+
+qopt_status qopt_program_create(qopt_program **program) {
+  return qopt_program_create_in((MlirContext){NULL}, program);
+}
+
+MlirModule qopt_program_get_module(qopt_program *program) {
+  return program->module;
 }
 
 qopt_status qopt_program_fork(qopt_program *program, qopt_program **copy) {
@@ -88,6 +98,9 @@ qopt_status qopt_program_fork(qopt_program *program, qopt_program **copy) {
   if (program->lowered.is_lowered)
     return qopt_fail(QOPT_INVALID_ARGUMENT, "the program has already been lowered");
   QOPT_TRY(create_in(qopt_context_retain(program->context), program->lowered.isa, copy));
+  (*copy)->lowered.is_timed = program->lowered.is_timed;
+  for (ptrdiff_t i = 0; i < arrlen(program->custom_passes); i++)
+    arrput((*copy)->custom_passes, program->custom_passes[i]);
   (*copy)->module =
       mlirModuleFromOperation(mlirOperationClone(mlirModuleGetOperation(program->module)));
   return QOPT_OK;
@@ -102,6 +115,7 @@ void qopt_program_destroy(qopt_program *program) {
   mlirContextDetachDiagnosticHandler(program->context->mlir, program->handler);
   qopt_context_release(program->context);
   arrfree(program->constants);
+  arrfree(program->custom_passes);
   arrfree(program->errors);
   free(program);
 }
@@ -150,6 +164,20 @@ static qopt_status disable_rewrite(qopt_program *program, const char *name) {
   return QOPT_OK;
 }
 
+static qopt_status follow_autocast(qopt_program *program, const char *name) {
+  if (qopt_present(program->module))
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "option 'follow-autocast' must be set before reading");
+  const qopt_recipe *recipe;
+  QOPT_TRY(qopt_recipe_get(name, &recipe));
+  MlirAttribute *recipes = NULL, earlier = program->followed;
+  for (intptr_t i = 0; qopt_present(earlier) && i < mlirArrayAttrGetNumElements(earlier); i++)
+    arrput(recipes, mlirArrayAttrGetElement(earlier, i));
+  arrput(recipes, qopt_string_attr(program->context->mlir, qopt_recipe_text(recipe)));
+  program->followed = mlirArrayAttrGet(program->context->mlir, arrlen(recipes), recipes);
+  arrfree(recipes);
+  return QOPT_OK;
+}
+
 qopt_status qopt_program_set_option(qopt_program *program, const char *name, const char *value) {
   const struct {
     const char *name;
@@ -163,6 +191,8 @@ qopt_status qopt_program_set_option(qopt_program *program, const char *name, con
       return set_flag(name, value, flags[i].flag);
   if (strcmp(name, "disable") == 0)
     return disable_rewrite(program, value);
+  if (strcmp(name, "follow-autocast") == 0)
+    return follow_autocast(program, value);
   if (strcmp(name, "cpu") == 0)
     return program->lowered.is_lowered
                ? qopt_fail(QOPT_INVALID_ARGUMENT, "option 'cpu' must be set before lowering")

@@ -1,6 +1,8 @@
 // The state behind a qopt_program, shared by the files that implement compiler.h.
 #pragma once
 
+#include "api/custom.h"
+#include "api/progress.h"
 #include "dialect/context.h"
 #include "import/aten.h"
 #include "lowering/lowering.h"
@@ -11,13 +13,19 @@
 
 struct qopt_program {
   qopt_context *context;
-  MlirModule module;              ///< Null until a graph has been read.
-  qopt_bound_constant *constants; ///< stb_ds array.
+  MlirModule module;               ///< Null until a graph has been read.
+  qopt_bound_constant *constants;  ///< stb_ds array.
+  qopt_custom_pass *custom_passes; ///< stb_ds array, in the order that they run.
 
   bool print_after_all, timing, print_debuginfo, print_generic;
-  qopt_lowered lowered; ///< The target, and what lowering leaves besides the IR.
+  MlirAttribute followed; ///< An array of the recipes for the graph to follow, or null.
+  qopt_lowered lowered;   ///< The target, and what lowering leaves besides the IR.
+
+  bool is_finished; ///< No pass has run since the last of the pipeline.
+  qopt_progress progress;
 
   MlirDiagnosticHandlerID handler;
+  bool shares_diagnostics; ///< With the handlers of a host's context.
   void (*on_diagnostic)(void *user, const qopt_diagnostic *diagnostic);
   void *on_diagnostic_user;
   const char *reading; ///< The input being parsed, whose name MLIR does not know.

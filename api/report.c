@@ -1,6 +1,8 @@
 // The report: gathered as JSON, and laid out for a terminal.
+#include "api/report.h"
 #include "api/program.h"
 
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -46,9 +48,24 @@ static void print(page *out, const char *format, ...) {
   out->write(out->user, text, strlen(text));
 }
 
-static const char *field(const json_t *object, const char *name) {
-  const char *text = json_string_value(json_object_get(object, name));
-  return text ? text : "";
+qopt_status qopt_report_parse(const char *json, json_t **report) {
+  json_error_t error;
+  *report = json_loads(json, 0, &error);
+  return *report ? QOPT_OK
+                 : qopt_fail(QOPT_INVALID_ARGUMENT, "report:%d:%d: %s", error.line, error.column,
+                             error.text);
+}
+
+qopt_label qopt_report_snr(const json_t *object, const char *name) {
+  double snr = qopt_report_number(object, name);
+  return fabs(snr) < QOPT_EXACT_DB ? qopt_labelf("%.1f", snr)
+                                   : qopt_labelf("%s", snr > 0 ? "exact" : "lost");
+}
+
+qopt_label qopt_report_share(const json_t *object, const char *name) {
+  return json_is_number(json_object_get(object, name))
+             ? qopt_labelf("%.2f%%", 100 * qopt_report_number(object, name))
+             : qopt_labelf("-");
 }
 
 /// Counts the items by a field of theirs, or by themselves, in order of first appearance.
@@ -56,7 +73,7 @@ static json_t *tally(const json_t *items, const char *by) {
   json_t *counts = json_object(), *item;
   size_t i;
   json_array_foreach(items, i, item) {
-    const char *name = by ? field(item, by) : json_string_value(item);
+    const char *name = by ? qopt_report_text(item, by) : json_string_value(item);
     if (name && !json_is_false(json_object_get(item, "applied")))
       json_object_set_new(counts, name,
                           json_integer(json_integer_value(json_object_get(counts, name)) + 1));
@@ -88,8 +105,8 @@ static void print_kernels(page *out, const json_t *kernels) {
   size_t i;
   json_t *kernel;
   json_array_foreach(kernels, i, kernel) {
-    print(out, "%4zu. %s (%s): %s\n", i + 1, field(kernel, "name"), field(kernel, "kind"),
-          field(kernel, "impl"));
+    print(out, "%4zu. %s (%s): %s\n", i + 1, qopt_report_text(kernel, "name"),
+          qopt_report_text(kernel, "kind"), qopt_report_text(kernel, "impl"));
     print_tally(out, tally(json_object_get(kernel, "ops"), NULL), 8);
   }
 }
@@ -103,28 +120,50 @@ static void print_rewrites(page *out, const json_t *rewrites) {
         declined);
   print_tally(out, tally(rewrites, "name"), 2);
   json_array_foreach(rewrites, i, rewrite) {
-    const char *place = field(rewrite, "location");
+    const char *place = qopt_report_text(rewrite, "location");
     if (json_is_false(json_object_get(rewrite, "applied")))
-      print(out, "  declined %s%s%s: %s\n", field(rewrite, "name"), *place ? " at " : "", place,
-            field(rewrite, "reason"));
+      print(out, "  declined %s%s%s: %s\n", qopt_report_text(rewrite, "name"), *place ? " at " : "",
+            place, qopt_report_text(rewrite, "reason"));
+  }
+}
+
+static void print_errors(page *out, const json_t *report) {
+  static const char columns[] = "%8s %15s %8s %8s  %-8s %-10s %s\n";
+  const json_t *tensors = json_object_get(report, "tensors"), *item;
+  print(out, "Quantized tensors, worst first: %zu\n", json_array_size(tensors));
+  if (json_array_size(tensors) > 0)
+    print(out, columns, "local dB", "accumulated dB", "clipped", "flushed", "format", "tensor",
+          "layer");
+  size_t i;
+  json_array_foreach(tensors, i, item) {
+    print(out, columns, qopt_report_snr(item, "local_snr").text,
+          qopt_report_snr(item, "accumulated_snr").text, qopt_report_share(item, "clipped").text,
+          qopt_report_share(item, "flushed").text, qopt_report_text(item, "format"),
+          qopt_report_text(item, "role"), qopt_report_text(item, "layer"));
+  }
+  json_array_foreach(json_object_get(report, "outputs"), i, item) {
+    print(out, "Output %s, accumulated dB: %s\n", qopt_report_text(item, "name"),
+          qopt_report_snr(item, "accumulated_snr").text);
   }
 }
 
 qopt_status qopt_report_format(const char *json, qopt_write_fn write, void *user) {
-  json_error_t error;
-  json_t *report = json_loads(json, 0, &error), *fallback;
-  if (!report)
-    return qopt_fail(QOPT_INVALID_ARGUMENT, "report:%d:%d: %s", error.line, error.column,
-                     error.text);
+  json_t *report, *fallback;
+  QOPT_TRY(qopt_report_parse(json, &report));
   page out = {write, user};
+  if (json_object_get(report, "tensors")) {
+    print_errors(&out, report);
+    json_decref(report);
+    return QOPT_OK;
+  }
   print_kernels(&out, json_object_get(report, "kernels"));
   print_rewrites(&out, json_object_get(report, "rewrites"));
 
   json_t *fallbacks = json_object_get(report, "fallbacks");
   print(&out, "Fallbacks: %zu\n", json_array_size(fallbacks));
   size_t i;
-  json_array_foreach(fallbacks, i, fallback)
-      print(&out, "  %s: %s\n", field(fallback, "op"), field(fallback, "reason"));
+  json_array_foreach(fallbacks, i, fallback) print(
+      &out, "  %s: %s\n", qopt_report_text(fallback, "op"), qopt_report_text(fallback, "reason"));
 
   json_int_t bytes = json_integer_value(json_object_get(report, "weight_bytes"));
   print(&out, "Weights: %lld bytes", bytes);

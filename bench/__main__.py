@@ -67,6 +67,7 @@ def select_rows(suite: str, settings: Settings, arguments: argparse.Namespace) -
 
 def run(isa: str, arguments: argparse.Namespace) -> bool:
     """Returns whether every row ran and was right. A missed target is not a failure."""
+    os.environ["QOPT_CACHE_DIR"] = ""  # Compile times are from an empty cache.
     os.environ["OMP_NUM_THREADS"] = str(THREADS)
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = "1"  # Its pool would start up during a timing.
     if isa != "native":

@@ -79,6 +79,22 @@ MlirOperation qopt_function_finish(qopt_builder *body, const qopt_function_resul
   return function;
 }
 
+void qopt_function_append_results(qopt_context *context, MlirOperation function,
+                                  const MlirValue *values, int count) {
+  MlirOperation end = mlirBlockGetTerminator(qopt_body(function));
+  qopt_function_result *results = NULL;
+  for (int i = 0; i < qopt_num_operands(end); i++) {
+    const char *name = qopt_as_string(qopt_result_attr(function, i, "qopt.name"), NULL);
+    arrput(results,
+           ((qopt_function_result){qopt_operand(end, i), name, qopt_result_updates(function, i)}));
+  }
+  for (int i = 0; i < count; i++)
+    arrput(results, ((qopt_function_result){values[i], NULL, -1}));
+  qopt_builder b = qopt_builder_before(context, end);
+  qopt_function_finish(&b, results, (int)arrlen(results));
+  arrfree(results);
+}
+
 void qopt_function_declare_size(qopt_builder *body, qopt_dim name) {
   append_to_array(mlirBlockGetParentOperation(body->block), "qopt.sizes",
                   qopt_dim_attr(body->mlir, name));

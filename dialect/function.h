@@ -8,6 +8,9 @@
 #include "dialect/builder.h"
 #include "runtime/module.h"
 
+/// A module's attribute: the recipes that its entries take from their caller's autocast region.
+#define QOPT_FOLLOWS_AUTOCAST "qopt.follows_autocast"
+
 /// An empty module of the current IR version. The caller destroys it.
 MlirModule qopt_module_create_empty(qopt_context *context, MlirLocation loc);
 
@@ -26,6 +29,9 @@ typedef struct qopt_function_result {
 /// Adds the return, or replaces it, and sets the function's type.
 MlirOperation qopt_function_finish(qopt_builder *body, const qopt_function_result *results,
                                    int count);
+/// Gives a finished function more results, without names.
+void qopt_function_append_results(qopt_context *context, MlirOperation function,
+                                  const MlirValue *values, int count);
 /// Declares a dynamic size that the arguments' shapes might not give.
 void qopt_function_declare_size(qopt_builder *body, qopt_dim name);
 

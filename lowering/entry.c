@@ -101,8 +101,12 @@ void emit_fault_check(qopt_entry_writer *w, MlirOperation call) {
 
 json_t *qopt_report_launch(qopt_entry_writer *w, const char *name, const char *kind,
                            const char *impl) {
+  const qopt_lowered *lowered = w->module->weights.lowered;
+  if (lowered->is_timed)
+    emit_runtime_call(&w->e, "qopt_stopwatch_lap", (MlirType){NULL},
+                      QOPT_VALUES(emit_i64(&w->e, (int64_t)json_array_size(lowered->kernels))));
   json_t *ops = json_array();
-  json_array_append_new(w->module->weights.lowered->kernels,
+  json_array_append_new(lowered->kernels,
                         json_pack("{so ss so ss so}", "name", qopt_json_text(name), "kind", kind,
                                   "ops", ops, "impl", impl, "entry", qopt_json_text(w->name)));
   return ops;

@@ -46,7 +46,7 @@ MlirValue emit_kernel_context(qopt_entry_writer *w, MlirOperation call);
 /// Fails the call if the kernel met an index out of range.
 void emit_fault_check(qopt_entry_writer *w, MlirOperation call);
 
-/// Adds a launch to the report, and returns its list of ops.
+/// Adds the launch just emitted to the report, and returns its list of ops.
 json_t *qopt_report_launch(qopt_entry_writer *w, const char *name, const char *kind,
                            const char *impl);
 void qopt_report_kernel_ops(json_t *ops, MlirOperation call);

@@ -12,7 +12,8 @@ typedef struct qopt_weight {
 
 /// What lowering leaves besides the IR.
 typedef struct qopt_lowered {
-  qopt_isa isa; ///< Set before lowering.
+  qopt_isa isa;  ///< Set before lowering, like the next.
+  bool is_timed; ///< Each launch ends with a qopt_stopwatch_lap.
   bool is_lowered;
   qopt_interface *interface; ///< Lives as long as the context.
   qopt_weight *weights;      ///< stb_ds array.

@@ -1,11 +1,11 @@
 qopt_component(passes
   autocast.c cleanup.c concat_linears.c expand.c fold.c fold_constants.c linears.c match.c normalize.c
   pattern_passes.c raise_bits.c raise_codes.c raise_scales.c rewrite.c sink.c views.c
-  channels_last.c windows.c
+  channels_last.c error_probes.c windows.c
   export/decompose.c export/export.c export/scalar.c export/structured.c
   upstream/arithmetic.c upstream/contraction.c upstream/import.c upstream/inline.c
   upstream/linalg.c upstream/quant.c upstream/tensor.c
-  attention.c export/sequence.c raise_attention.c
+  attention.c raise_attention.c
   fuse/cluster.c fuse/fuse.c fuse/outline.c fuse/prepare.c)
 foreach(patterns attention fold linears normalize raise_bits raise_codes raise_scales sink)
   qopt_embed_pdll(qopt_passes ${patterns})

@@ -23,6 +23,7 @@ config.test_exec_root = str(tools.parent / "test" / "lit")
 config.environment["PATH"] = os.pathsep.join([str(tools), f"{llvm}/bin", os.environ["PATH"]])
 config.environment["OMP_WAIT_POLICY"] = "passive"
 config.environment.update({k: v for k, v in os.environ.items() if k.startswith("QOPT_")})
+config.environment["QOPT_CACHE_DIR"] = ""
 config.substitutions += [
     ("%irdl", str(root / "dialect" / "qopt.irdl.mlir")),
     ("%llvm_lib", f"{llvm}/lib"),

@@ -107,6 +107,16 @@ bool close_outputs(output_file *files, int count, bool succeeded) {
   return succeeded;
 }
 
+bool open_text(text_buffer *buffer) {
+  *buffer = (text_buffer){0};
+  buffer->stream = open_memstream(&buffer->text, &buffer->size);
+  return buffer->stream || fail("out of memory");
+}
+
+bool close_text(text_buffer *buffer) {
+  return (buffer->stream && fclose(buffer->stream) == 0) || fail("out of memory");
+}
+
 void write_to_stream(void *stream, const char *data, size_t size) {
   if (size > 0)
     fwrite(data, 1, size, stream);

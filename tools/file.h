@@ -23,5 +23,15 @@ bool open_output(output_file *file, const char *path);
 /// Gives the files their names if the work `succeeded` and all were written; else removes them.
 bool close_outputs(output_file *files, int count, bool succeeded);
 
+/// A stream that gathers text in memory.
+typedef struct text_buffer {
+  FILE *stream;
+  char *text; ///< Whole after `close_text`, which must follow `open_text`. The caller frees it.
+  size_t size;
+} text_buffer;
+
+bool open_text(text_buffer *buffer);
+bool close_text(text_buffer *buffer);
+
 /// A qopt_write_fn for a FILE.
 void write_to_stream(void *stream, const char *data, size_t size);

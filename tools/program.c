@@ -5,12 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-static values cpu, disabled, report;
+static values cpu, disabled, followed, patterns, report;
 
 const tool_option program_options[] = {
     {"cpu", "=NAME", &cpu, "Compile for a QOPT_MAX_ISA level or x86-64[-vN], not this CPU"},
     {"disable-rewrite", "=NAME[,NAME]", &disabled, "Turn rewrites off"},
-    {"report", "[=FILE.json]", &report, "Print what was done and why, or write it as JSON"},
+    {"follow-autocast", "=RECIPE", &followed, "Also compile for callers in this recipe's regions"},
+    {"patterns", "=FILE", &patterns, "Apply the rewrites in a PDLL or PDL file before qopt's own"},
+    {"report", "[=FILE]", &report, "Print what was done and why, or write it as JSON or .html"},
     {0},
 };
 
@@ -51,13 +53,24 @@ static bool apply_options(qopt_program *program) {
     TRY(at_place("--cpu", check(qopt_program_set_option(program, "cpu", last_value(&cpu, "")))));
   for (int i = 0; i < disabled.count; i++)
     TRY(at_place("--disable-rewrite", disable_rewrites(program, disabled.items[i])));
+  for (int i = 0; i < followed.count; i++)
+    TRY(at_place("--follow-autocast",
+                 check(qopt_program_set_option(program, "follow-autocast", followed.items[i]))));
   return true;
 }
 
 const char *compiler_option_given(void) {
   if (cpu.count)
     return "--cpu";
+  if (followed.count)
+    return "--follow-autocast";
+  if (patterns.count)
+    return "--patterns";
   return disabled.count ? "--disable-rewrite" : NULL;
+}
+
+bool has_patterns(void) {
+  return patterns.count > 0;
 }
 
 void check_program_options(void) {
@@ -77,27 +90,35 @@ bool create_program(qopt_program **program) {
   *program = NULL;
   TRY(check(qopt_program_create(program)));
   qopt_program_on_diagnostic(*program, print_warning, NULL);
+  for (int i = 0; i < patterns.count; i++)
+    TRY(check(qopt_program_add_patterns(*program, QOPT_AFTER_IMPORT, i, patterns.items[i])));
   return apply_options(*program);
 }
 
-static bool is_report_json(void) {
-  return *last_value(&report, "") != '\0';
+bool open_report(output_file *file) {
+  const char *path = last_value(&report, "");
+  return !report.count || open_output(file, *path ? path : "-");
 }
 
-bool open_report(output_file *file) {
-  return !report.count || open_output(file, is_report_json() ? last_value(&report, "") : "-");
+bool write_report(const output_file *file, const char *json) {
+  if (!file->stream)
+    return true;
+  const char *path = last_value(&report, "");
+  if (!*path)
+    return check(qopt_report_format(json, write_to_stream, file->stream));
+  if (has_extension(path, ".html"))
+    return check(qopt_report_format_html(json, write_to_stream, file->stream));
+  fputs(json, file->stream);
+  return true;
 }
 
 bool write_program_report(const output_file *file, qopt_program *program) {
-  qopt_output_kind kind = is_report_json() ? QOPT_OUTPUT_REPORT_JSON : QOPT_OUTPUT_REPORT_TEXT;
-  return !file->stream || check(qopt_program_emit(program, kind, write_to_stream, file->stream));
-}
-
-bool write_module_report(const output_file *file, const qopt_module *module) {
   if (!file->stream)
     return true;
-  if (!is_report_json())
-    return check(qopt_report_format(qopt_module_report(module), write_to_stream, file->stream));
-  fputs(qopt_module_report(module), file->stream);
-  return true;
+  text_buffer json;
+  bool succeeded = open_text(&json) && check(qopt_program_emit(program, QOPT_OUTPUT_REPORT_JSON,
+                                                               write_to_stream, json.stream));
+  succeeded = close_text(&json) && succeeded && write_report(file, json.text);
+  free(json.text);
+  return succeeded;
 }

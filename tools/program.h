@@ -12,6 +12,7 @@ extern const tool_option program_options[];
 void check_program_options(void);
 /// The first option given that only makes sense while compiling, or NULL.
 const char *compiler_option_given(void);
+bool has_patterns(void);
 
 /// A program that obeys `program_options` and prints its warnings. The caller destroys it, even
 /// after a failure.
@@ -21,7 +22,7 @@ bool create_program(qopt_program **program);
 bool open_report(output_file *file);
 /// These write nothing to a closed file.
 bool write_program_report(const output_file *file, qopt_program *program);
-bool write_module_report(const output_file *file, const qopt_module *module);
+bool write_report(const output_file *file, const char *json);
 
 const char *severity_name(qopt_severity severity);
 void print_diagnostic(const qopt_diagnostic *diagnostic);

@@ -12,7 +12,7 @@ enum { DEFAULT_SIZE = 8, MAX_THREADS = 4096, MIN_SAMPLES = 5, MAX_SAMPLES = 1000
 static const double bench_seconds = 1;
 
 static values input_files, output_files, entry_name, seed, sizes;
-static values reference, compare, bench, threads;
+static values reference, compare, bench, threads, errors;
 
 static const tool_option options[] = {
     {"input", " FILE", &input_files, ".npy files in argument order, or .safetensors by name"},
@@ -22,6 +22,7 @@ static const tool_option options[] = {
     {"size", " NAME=N", &sizes, "Set a dynamic size of the random inputs (default 8)"},
     {"reference", "", &reference, "Run the reference evaluator instead of compiled code"},
     {"check", "", &compare, "Run both, and compare them under the numerics contract"},
+    {"errors", "", &errors, "Rank the quantized tensors by their noise on these inputs"},
     {"bench", "", &bench, "Time the call"},
     {"threads", " N", &threads, "Use N threads"},
     {0},
@@ -75,7 +76,7 @@ static bool open_model(job *work, const char *path) {
     return check(qopt_module_load(path, &work->module)) && find_entry(work);
   TRY(create_program(&work->program) && check(qopt_program_read_file(work->program, path)));
   // Compiling changes the IR, so it waits until after the check.
-  return make_module(work, reference.count || compare.count);
+  return make_module(work, reference.count || compare.count || errors.count);
 }
 
 static bool allocate_tables(job *work) {
@@ -170,7 +171,8 @@ static bool deliver_results(const job *work) {
       results[count++].name = spec->name;
     }
   }
-  for (int i = 0; i < count && !output_files.count && !bench.count && !compare.count; i++)
+  for (int i = 0;
+       i < count && !output_files.count && !bench.count && !compare.count && !errors.count; i++)
     tensor_print(&results[i], stdout);
   bool succeeded = !output_files.count ||
                    write_tensor_files(output_files.items, output_files.count, results, count);
@@ -203,17 +205,34 @@ static bool time_calls(const job *work) {
   return true;
 }
 
+static bool report_errors(const job *work) {
+  text_buffer json;
+  bool succeeded =
+      open_text(&json) &&
+      check(qopt_program_measure_error(work->program, last_value(&entry_name, NULL), work->views,
+                                       work->num_inputs, NULL, 0, write_to_stream, json.stream));
+  succeeded = close_text(&json) && succeeded &&
+              check(qopt_report_format(json.text, write_to_stream, stdout)) &&
+              write_report(&work->report, json.text);
+  free(json.text);
+  return succeeded;
+}
+
 static bool run(job *work, const char *path) {
   TRY(open_report(&work->report) && open_model(work, path));
   TRY(allocate_tables(work) && make_inputs(work));
-  if (compare.count) {
+  if (compare.count)
     TRY(check(qopt_program_check(work->program, last_value(&entry_name, NULL), work->views,
                                  work->num_inputs, write_to_stream, stdout)));
-    if (!output_files.count && !bench.count && !work->report.stream)
+  if (errors.count)
+    TRY(report_errors(work));
+  bool owes_report = !errors.count && work->report.stream;
+  if (compare.count || errors.count) {
+    if (!output_files.count && !bench.count && !owes_report)
       return true;
-    TRY(make_module(work, false));
+    TRY(make_module(work, reference.count));
   }
-  TRY(write_module_report(&work->report, work->module));
+  TRY(!owes_report || write_report(&work->report, qopt_module_report(work->module)));
   TRY(make_outputs(work) && call(work) && deliver_results(work));
   return !bench.count || time_calls(work);
 }
@@ -234,6 +253,7 @@ static void check_usage(const char *path) {
   if (reference.count && compare.count)
     exit_bad_usage("--check already runs the reference evaluator; drop --reference");
   const char *needs_model = compare.count ? "--check" : compiler_option_given();
+  needs_model = errors.count ? "--errors" : needs_model;
   needs_model = reference.count ? "--reference" : needs_model;
   if (needs_model && is_library(path))
     exit_bad_usage("%s needs a model, but %s is already compiled", needs_model, path);

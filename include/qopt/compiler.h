@@ -31,6 +31,7 @@ QOPT_API void qopt_program_destroy(qopt_program *program);
 /// |------------------------------|--------------------------------------------------------------|
 /// | cpu                          | native (the default), an instruction-set level, x86-64[-vN]  |
 /// | disable                      | a rewrite to turn off; may be given several times            |
+/// | follow-autocast              | a recipe that callers may choose; may be given several times |
 /// | allow-unregistered-dialect   | true or false                                                |
 /// | print-ir-after-all, timing   | true or false; they print to standard error                  |
 /// | print-debuginfo, print-op-generic | true or false; they shape emitted MLIR                  |
@@ -90,6 +91,18 @@ QOPT_API const char *qopt_pass_name(int index, const char **summary);
 QOPT_API QOPT_MUST_USE qopt_status qopt_program_run_passes(qopt_program *program,
                                                            const char *pipeline);
 
+/// Where a host's own passes and patterns run. Each point has a list of them.
+typedef enum qopt_pipeline_point {
+  QOPT_AFTER_IMPORT = 0,   ///< On the normalized graph, before any rewrite of qopt's.
+  QOPT_AFTER_OPTIMIZE = 1, ///< After those rewrites, before fusion.
+} qopt_pipeline_point;
+
+/// Adds the patterns in a .pdll file, or in any other as PDL, to the list at `point`. A list runs
+/// by rising `order`, and then by name, which here is `path`. Fails if that name is taken.
+QOPT_API QOPT_MUST_USE qopt_status qopt_program_add_patterns(qopt_program *program,
+                                                             qopt_pipeline_point point, int order,
+                                                             const char *path);
+
 // ---- Output ----
 
 typedef enum qopt_output_kind {
@@ -112,6 +125,9 @@ QOPT_API QOPT_MUST_USE qopt_status qopt_program_save(qopt_program *program, qopt
 /// Lays out any report's JSON for a terminal.
 QOPT_API QOPT_MUST_USE qopt_status qopt_report_format(const char *json, qopt_write_fn write,
                                                       void *user);
+/// The same as one HTML page, which loads nothing else.
+QOPT_API QOPT_MUST_USE qopt_status qopt_report_format_html(const char *json, qopt_write_fn write,
+                                                           void *user);
 
 /// Finishes compiling, into this process. Release the module with qopt_module_unload.
 QOPT_API QOPT_MUST_USE qopt_status qopt_program_jit(qopt_program *program,
@@ -127,6 +143,19 @@ QOPT_API QOPT_MUST_USE qopt_status qopt_program_reference(qopt_program *program,
 QOPT_API QOPT_MUST_USE qopt_status qopt_program_check(qopt_program *program, const char *entry,
                                                       const DLTensor *inputs, int num_inputs,
                                                       qopt_write_fn write, void *user);
+
+/// A layer's weight from before it was quantized: dense floats, in the shape that PyTorch gives it.
+typedef struct qopt_original_weight {
+  const char *layer;
+  DLTensor weight;
+} qopt_original_weight;
+
+/// Compiles the IR as it stands, without changing it, and calls it. Writes the report's JSON with
+/// each quantized tensor's error and each kernel's time. Weights that are stored as codes are
+/// measured only if `originals` has them. A NULL `entry` means the first.
+QOPT_API QOPT_MUST_USE qopt_status qopt_program_measure_error(
+    qopt_program *program, const char *entry, const DLTensor *inputs, int num_inputs,
+    const qopt_original_weight *originals, int num_originals, qopt_write_fn write, void *user);
 
 #ifdef __cplusplus
 }

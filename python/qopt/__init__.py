@@ -5,11 +5,13 @@ import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from qopt._accuracy import error_report
 from qopt._errors import Error, FileError, InvalidArgumentError, UnsupportedError
 from qopt._module import Module, compile
 from qopt._report import Report
 
 if TYPE_CHECKING:
+    from qopt import recipe as recipe
     from qopt._torch.public import *  # noqa: F403
 
 __all__ = [
@@ -21,6 +23,7 @@ __all__ = [
     "UnsupportedError",
     "clear_weight_cache",
     "compile",
+    "error_report",
     "explain",
 ]
 
@@ -46,6 +49,8 @@ def clear_weight_cache() -> None:
 
 def __getattr__(name: str) -> Any:
     """The names that need torch are imported at their first use."""
+    if name == "recipe":
+        return importlib.import_module("qopt.recipe")
     if not name.startswith("_") and importlib.util.find_spec("torch"):
         public = importlib.import_module("qopt._torch.public")
         if name in public.__all__:

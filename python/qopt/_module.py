@@ -61,26 +61,32 @@ class Module:
         self._program.save(path)
 
 
+def read(model: Any, options: Options) -> tuple[Program, object]:
+    """Gives the program, and what keeps alive the memory that it borrows."""
+    if isinstance(model, str | os.PathLike):
+        program = Program(options)
+        program.read_file(model)
+        return program, None
+    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].export.ExportedProgram):
+        from qopt._torch import exported
+
+        return exported.read(model, options)
+    raise InvalidArgumentError(
+        f"expected a path or a torch.export.ExportedProgram, got {type(model).__name__}"
+    )
+
+
 def compile(model: Any, *, entry: str | None = None, **options: Any) -> Module:
     """Compiles a .pt2, .onnx or .mlir file or a torch.export.ExportedProgram, or loads a .so.
 
     `entry` names the function to call, by default the first. The options are `cpu`, `disable`
-    (the names of rewrites to turn off) and `reference` (run on the reference evaluator).
+    (the names of rewrites to turn off), `follow_autocast` (recipes for callers to choose from)
+    and `reference` (run on the reference evaluator).
     """
     parsed = Options.parse(options)
-    if isinstance(model, str | os.PathLike):
-        if os.fspath(model).endswith(".so"):
-            if parsed != Options(strict=parsed.strict):
-                raise InvalidArgumentError(f"{model} is already compiled, so options cannot apply")
-            return Module(Code.load(model, entry), None)
-        program, weights = Program(parsed), None
-        program.read_file(model)
-    elif "torch" in sys.modules and isinstance(model, sys.modules["torch"].export.ExportedProgram):
-        from qopt._torch import exported
-
-        program, weights = exported.read(model, parsed)
-    else:
-        raise InvalidArgumentError(
-            f"expected a path or a torch.export.ExportedProgram, got {type(model).__name__}"
-        )
+    if isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".so"):
+        if parsed != Options(strict=parsed.strict):
+            raise InvalidArgumentError(f"{model} is already compiled, so options cannot apply")
+        return Module(Code.load(model, entry), None)
+    program, weights = read(model, parsed)
     return Module(program.finish(entry, weights), program)

@@ -40,6 +40,10 @@ class TensorSpec(ctypes.Structure):
     )
 
 
+class OriginalWeight(ctypes.Structure):
+    _fields_ = (("layer", c_char_p), ("weight", DLTensor))
+
+
 WriteFn = ctypes.CFUNCTYPE(None, c_void_p, c_void_p, c_size_t)
 
 
@@ -58,7 +62,6 @@ _RUNTIME: _Prototypes = {
     "qopt_descriptor_canonicalize": (_Status, c_char_p, c_char_p),
     "qopt_text_hash": (ctypes.c_uint64, c_char_p),
     "qopt_recipe_get": (_Status, c_char_p, c_void_p),
-    "qopt_recipe_text": (c_char_p, c_void_p),
     "qopt_autocast_enter": (_Status, c_int, c_void_p),
     "qopt_autocast_exit": (_Status,),
     "qopt_autocast_current": (c_int, c_void_p),
@@ -87,6 +90,11 @@ _COMPILER: _Prototypes = {
     "qopt_program_save": (_Status, c_void_p, c_int, c_char_p),
     "qopt_program_jit": (_Status, c_void_p, c_void_p),
     "qopt_program_reference": (_Status, c_void_p, c_void_p),
+    "qopt_program_measure_error": (
+        _Status,
+        *(c_void_p, c_char_p, c_void_p, c_int, c_void_p, c_int, WriteFn, c_void_p),
+    ),
+    "qopt_report_format_html": (_Status, c_char_p, WriteFn, c_void_p),
     "qopt_report_format": (_Status, c_char_p, WriteFn, c_void_p),
 }
 

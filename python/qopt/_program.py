@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import os
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from qopt import _native, _tensors
@@ -21,6 +21,7 @@ _OUTPUT_SHARED, _OUTPUT_REPORT_JSON = 5, 6
 class Options:
     cpu: str | None = None
     disable: Iterable[str] = ()
+    follow_autocast: Iterable[Any] = ()
     reference: bool = False
     strict: bool = False
 
@@ -29,10 +30,9 @@ class Options:
         known = [field.name for field in dataclasses.fields(cls)]
         for name in options.keys() - known:
             raise InvalidArgumentError(f"unknown option '{name}'; qopt has {', '.join(known)}")
-        disable = options.get("disable", ())
-        return cls(
-            **{**options, "disable": (disable,) if isinstance(disable, str) else (*disable,)}
-        )
+        lists = {name: options.get(name, ()) for name in ("disable", "follow_autocast")}
+        tuples = {name: (v,) if isinstance(v, str) else (*v,) for name, v in lists.items()}
+        return cls(**{**options, **tuples})
 
 
 class Code:
@@ -67,6 +67,8 @@ class Program:
             self._set("cpu", options.cpu)
         for rewrite in options.disable:
             self._set("disable", rewrite)
+        for recipe in options.follow_autocast:
+            self._set("follow-autocast", recipe if isinstance(recipe, str) else recipe.to_text())
 
     def _set(self, name: str, value: str) -> None:
         compiler().qopt_program_set_option(self._handle, name.encode(), str(value).encode())
@@ -87,6 +89,17 @@ class Program:
         return Report(
             _native.written(compiler().qopt_program_emit, self._handle, _OUTPUT_REPORT_JSON)
         )
+
+    def measure_error(
+        self, entry: str | None, inputs: Sequence[Any], originals: Mapping[str, Any]
+    ) -> Report:
+        borrowed = [_tensors.borrow(array) for array in inputs]
+        tensors = (_native.DLTensor * len(inputs))(*(each.tensor for each in borrowed))
+        named = [(name.encode(), _tensors.borrow(weight)) for name, weight in originals.items()]
+        weights = (_native.OriginalWeight * len(named))(*((n, w.tensor) for n, w in named))
+        arguments = entry and entry.encode(), tensors, len(tensors), weights, len(weights)
+        measure = compiler().qopt_program_measure_error
+        return Report(_native.written(measure, self._handle, *arguments))
 
     def finish(self, entry: str | None = None, owner: object = None) -> Code:
         make = "qopt_program_reference" if self._options.reference else "qopt_program_jit"

@@ -17,6 +17,10 @@ class Report:
         """The report's JSON, as `qopt-compile --report` writes it."""
         return dict(json.loads(self._json))
 
+    def to_html(self) -> str:
+        """One page that loads nothing else. Save it as UTF-8."""
+        return _native.written(_native.compiler().qopt_report_format_html, self._json.encode())
+
     def __str__(self) -> str:
         return _native.written(_native.compiler().qopt_report_format, self._json.encode()).rstrip()
 

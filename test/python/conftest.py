@@ -1,6 +1,9 @@
+import os
 import sys
 
 import pytest
+
+os.environ["QOPT_CACHE_DIR"] = ""  # The user's cache stays as it is.
 
 
 def pytest_addoption(parser):

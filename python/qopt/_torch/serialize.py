@@ -61,6 +61,8 @@ def target_name(node: Node) -> str:
 @functools.lru_cache(maxsize=1024)
 def _module_path(source: str) -> str:
     """Dynamo's L['self']._modules['layers'][0].q_proj, as layers.0.q_proj."""
+    if not re.match(r"(getattr\()*[LG]\[", source):
+        return source  # torch.export's are paths already.
     source = re.sub(r"^(getattr\()*[LG]\['\w+'\]|\._modules", "", source)
     return ".".join(re.findall(r"\w+", source))
 

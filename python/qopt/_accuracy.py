@@ -1,0 +1,36 @@
+"""The error report: which quantized tensors lose accuracy."""
+
+import os
+import sys
+from typing import Any
+
+from qopt import _module
+from qopt._errors import InvalidArgumentError
+from qopt._program import Options
+from qopt._report import Report
+
+
+def error_report(
+    model: Any, *inputs: Any, original: Any = None, entry: str | None = None, **options: Any
+) -> Report:
+    """Runs `model` on `inputs`, and ranks its quantized tensors by their noise, worst first.
+
+    `model` is a torch.nn.Module that torch.export can trace, or anything that `qopt.compile`
+    compiles. Weights that it holds as codes are measured only against an `original`: the
+    torch.nn.Module from before it was quantized. The options are `cpu` and `disable`.
+    """
+    torch = sys.modules.get("torch")
+    if original is not None and not (torch and isinstance(original, torch.nn.Module)):
+        raise InvalidArgumentError("the original must be a torch.nn.Module")
+    if isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".so"):
+        raise InvalidArgumentError(f"an error report needs a model, but {model} is compiled")
+    if torch and isinstance(model, torch.nn.Module):
+        with torch.no_grad():
+            model = torch.export.export(model, inputs)
+    originals = {
+        name.removesuffix(".weight"): weight.detach().contiguous()
+        for name, weight in (original.state_dict() if original is not None else {}).items()
+        if name.endswith(".weight") and weight.is_floating_point()
+    }
+    program, _borrowed = _module.read(model, Options.parse(options))
+    return program.measure_error(entry, inputs, originals)
