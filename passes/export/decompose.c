@@ -189,15 +189,9 @@ MlirValue export_decompose(qopt_builder *b, MlirOperation op) {
   case QOPT_OP_REDUCE:
     return reduce(b, op);
   case QOPT_OP_CONV:
-    return qopt_expand_conv(b, op);
+    return qopt_int_of(op, "groups", 1) > 1 ? qopt_expand_groups(b, op) : qopt_expand_conv(b, op);
   case QOPT_OP_LINEAR:
     return linear(b, op);
-  case QOPT_OP_ATTENTION:
-    return export_attention(b, op);
-  case QOPT_OP_SCATTER:
-    return export_scatter(b, op);
-  case QOPT_OP_CUMSUM:
-    return export_cumsum(b, op);
   case QOPT_OP_EMBEDDING_BAG:
     return embedding_bag(b, op);
   case QOPT_OP_ATTENTION:
