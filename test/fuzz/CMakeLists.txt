@@ -3,8 +3,34 @@
 get_property(components GLOBAL PROPERTY QOPT_COMPONENTS)
 add_executable(qopt-fuzz $<TARGET_OBJECTS:qopt>
   faults.c generator.c graph.c main.c shrink.c trial.c
-  math_steps.c product_steps.c quantizer_steps.c view_steps.c)
+  layer_steps.c math_steps.c product_steps.c quantizer_steps.c view_steps.c)
 target_link_libraries(qopt-fuzz PRIVATE ${components})
 target_link_options(qopt-fuzz PRIVATE LINKER:--gc-sections
   LINKER:--wrap=qopt_entry_call,--wrap=qopt_entry_output_shapes
   LINKER:--wrap=emit_narrow,--wrap=qopt_widened_from)
+add_test(NAME fuzz COMMAND qopt-fuzz --count 96) # Sixteen for each instruction set.
+
+# Built on request. It has its own copy of the readers, compiled for libFuzzer and the sanitizers.
+add_executable(qopt-fuzz-readers EXCLUDE_FROM_ALL readers.c ../../runtime/descriptor.c)
+foreach(target qopt qopt_tensor_files ${components})
+  if(target MATCHES "passes|lowering")
+    target_link_libraries(qopt-fuzz-readers PRIVATE ${target})
+    continue()
+  endif()
+  get_target_property(folder ${target} SOURCE_DIR)
+  get_target_property(sources ${target} SOURCES)
+  list(TRANSFORM sources PREPEND ${folder}/ REGEX "^[^/]")
+  list(FILTER sources INCLUDE REGEX "\\.c$")
+  target_sources(qopt-fuzz-readers PRIVATE ${sources})
+  target_include_directories(qopt-fuzz-readers PRIVATE
+                             $<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>)
+  target_compile_definitions(qopt-fuzz-readers PRIVATE
+                             $<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS>)
+  get_target_property(libraries ${target} LINK_LIBRARIES)
+  list(REMOVE_ITEM libraries ${components})
+  target_link_libraries(qopt-fuzz-readers PRIVATE ${libraries})
+  add_dependencies(qopt-fuzz-readers ${target})
+endforeach()
+set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+target_compile_options(qopt-fuzz-readers PRIVATE -O1 ${sanitizers})
+target_link_options(qopt-fuzz-readers PRIVATE ${sanitizers})

@@ -321,8 +321,12 @@ graph graph_generate(uint64_t seed) {
   // Each graph leans towards one family, so that long chains of every kind occur.
   const step *families[] = {math_steps, view_steps, quantizer_steps, product_steps};
   const step *favourite = families[below(g, QOPT_COUNT(families))];
-  for (int64_t left = 1 + below(g, favourite == product_steps ? 3 : 8); left > 0; left--)
+  if (one_in(g, 8))
+    take_step(g, layer_steps);
+  for (int64_t left = 1 + below(g, favourite == product_steps ? 4 : 12); left > 0; left--)
     take_step(g, one_in(g, 2) ? favourite : families[ONE_OF(g, int, 0, 0, 0, 1, 1, 1, 2, 2, 3)]);
+  if (one_in(g, 16))
+    take_step(g, layer_steps);
   finish(g);
   arrfree(g->values);
   return g->graph;

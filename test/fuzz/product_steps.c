@@ -80,17 +80,37 @@ static MlirValue like_siblings(generator *g) {
   qopt_format format = qopt_format_of(x), codes = any_code_format(g);
   qopt_block block = {2, {ONE_OF(g, int64_t, 0, 1, 1, 16), ONE_OF(g, int64_t, 0, 0, 32)}};
   bool has_zero_point = !qopt_format_is_float(codes) && one_in(g, 2);
-  for (int64_t left = 2 + below(g, 2); left > 0; left--) {
-    qopt_shape shape = weight_shape(g, x, false), grid = qopt_blocks_in(shape, block);
+  bool is_gated = actual(g, qopt_count_of(x)) < MAX_PRODUCT_WORK / 128 && one_in(g, 2);
+  qopt_shape gate = {2, {32 + 32 * below(g, 4), qopt_last_dim(qopt_shape_of(x))}};
+  for (int64_t left = is_gated ? 2 : 2 + below(g, 2); left > 0; left--) {
+    qopt_shape shape = is_gated ? gate : weight_shape(g, x, false);
+    qopt_shape grid = qopt_blocks_in(shape, block);
     qopt_quantized w = {new_constant(g, codes, shape, (contents){NUMBERS}),
                         .quantizer = qopt_quantizer_for(codes, block)};
     w.scale = new_constant(g, format, grid, (contents){SCALES});
     if (has_zero_point)
       w.zero_point = new_constant(g, codes, grid, (contents){NUMBERS});
     MlirValue weight = qopt_transpose_matrix(g->b, qopt_dequantize(g->b, w, format));
-    y = offer(g, epilogue(g, qopt_matmul_op(g->b, x, weight)));
+    MlirValue product = qopt_matmul_op(g->b, x, weight);
+    if (!is_gated)
+      y = offer(g, epilogue(g, product));
+    else
+      y = qopt_present(y) ? epilogue(g, qopt_binary(g->b, QOPT_OP_MULF, y, product))
+                          : any_arithmetic_on(g, product);
   }
   return y;
+}
+
+/// Ranges of one product's columns, which may overlap or leave gaps.
+static MlirValue split_product(generator *g) {
+  MlirValue x = pick_matrix(g), y = product_with(g, x, weight_shape(g, x, false));
+  qopt_shape shape = qopt_shape_of(y);
+  int64_t n = actual(g, qopt_last_dim(shape)), grain = ONE_OF(g, int64_t, 1, 8, 32);
+  for (int64_t left = 1 + below(g, 3); left > 0 && n >= grain; left--) {
+    int64_t start = below(g, n / grain), width = 1 + below(g, n / grain - start);
+    offer(g, epilogue(g, qopt_slice(g->b, y, shape.rank - 1, start * grain, width * grain, 1)));
+  }
+  return n < grain ? y : QOPT_NO_VALUE;
 }
 
 static MlirValue integer_product(generator *g) {
@@ -136,5 +156,6 @@ static MlirValue bag(generator *g) {
   return qopt_embedding_bag(g->b, bag);
 }
 
-const step product_steps[] = {{products, 8}, {like_siblings, 2}, {integer_product, 2},
-                              {linear, 2},   {bag, 2},           {NULL, 0}};
+const step product_steps[] = {
+    {products, 8}, {like_siblings, 3}, {split_product, 2}, {integer_product, 2},
+    {linear, 2},   {bag, 2},           {NULL, 0}};

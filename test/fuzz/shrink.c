@@ -30,6 +30,7 @@ static qopt_function_result *results_of(const graph *g) {
 
 /// Frees `results`.
 static bool set_results(graph *g, qopt_function_result *results) {
+  mlirOperationRemoveAttributeByName(graph_function(g), qopt_str("arg_attrs"));
   qopt_builder b = builder_for(g);
   qopt_function_finish(&b, results, (int)arrlen(results));
   arrfree(results);
@@ -135,7 +136,6 @@ static bool drop_argument(graph *g, int index) {
     if (results[i].updates >= index)
       results[i].updates = results[i].updates == index ? -1 : results[i].updates - 1;
   mlirBlockEraseArgument(body_of(g), index);
-  mlirOperationRemoveAttributeByName(graph_function(g), qopt_str("arg_attrs"));
   arrdel(g->inputs, index);
   return set_results(g, results);
 }
