@@ -4,10 +4,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 static qopt_status io_error(const char *action, const char *path, int error) {
@@ -109,4 +111,20 @@ qopt_status qopt_file_commit(qopt_pending_file *file, qopt_status status) {
   if (status != QOPT_OK)
     unlink(file->temporary);
   return status;
+}
+
+int qopt_run(const char *const *arguments, const int streams[2], int *exit_status) {
+  posix_spawn_file_actions_t actions;
+  int error = posix_spawn_file_actions_init(&actions);
+  if (error)
+    return error;
+  for (int i = 0; streams && i < 2 && !error; i++)
+    error = posix_spawn_file_actions_adddup2(&actions, streams[i], STDOUT_FILENO + i);
+  pid_t child;
+  if (!error)
+    error = posix_spawnp(&child, arguments[0], &actions, NULL, (char *const *)arguments, environ);
+  posix_spawn_file_actions_destroy(&actions);
+  while (!error && waitpid(child, exit_status, 0) < 0)
+    error = errno == EINTR ? 0 : errno;
+  return error;
 }

@@ -1,4 +1,4 @@
-// Reading files in place, and writing them whole or not at all.
+// Reading files in place, writing them whole or not at all, and running other programs.
 #pragma once
 
 #include "dialect/context.h"
@@ -26,3 +26,7 @@ void qopt_file_write(void *file, const char *data, size_t size);
 QOPT_MUST_USE qopt_status qopt_file_close(qopt_pending_file *file, qopt_status status);
 /// Gives the file its name if `status` is QOPT_OK, and otherwise removes it.
 QOPT_MUST_USE qopt_status qopt_file_commit(qopt_pending_file *file, qopt_status status);
+
+/// Runs a program with its arguments as they are, with no shell. `streams` is NULL, or the files
+/// for its standard output and standard error. Returns an errno.
+int qopt_run(const char *const *arguments, const int streams[2], int *exit_status);

@@ -1,8 +1,10 @@
 // Reading a graph into a program.
 #include "api/files.h"
 #include "api/program.h"
+#include "dialect/function.h"
 #include "dialect/verify.h"
 #include "import/mlir.h"
+#include "import/onnx.h"
 #include "runtime/memory.h"
 
 #include <stdlib.h>
@@ -43,7 +45,7 @@ qopt_status qopt_program_bind_constant(qopt_program *program, const char *name,
 
 /// `data` lives as long as the context.
 static qopt_status import(qopt_program *program, qopt_input_kind kind, const char *name,
-                          const void *data, size_t size, MlirModule *module) {
+                          bool is_file, const void *data, size_t size, MlirModule *module) {
   qopt_context *context = program->context;
   switch (kind) {
   case QOPT_INPUT_MLIR:
@@ -54,41 +56,62 @@ static qopt_status import(qopt_program *program, qopt_input_kind kind, const cha
   case QOPT_INPUT_ATEN_JSON:
     return qopt_import_aten_json(context, name, data, size, program->constants,
                                  (int)arrlen(program->constants), module);
+  case QOPT_INPUT_ONNX:
+    return qopt_import_onnx(context, name, is_file, data, size, module);
   default:
     return qopt_fail(QOPT_UNSUPPORTED, "%s: this qopt cannot read that kind of input", name);
   }
 }
 
+/// Takes over the module, and keeps it if it passes qopt's verifier and, unless the parser has run
+/// that one already, MLIR's.
+static qopt_status adopt(qopt_program *program, MlirModule module, bool is_parsed) {
+  MlirOperation root = mlirModuleGetOperation(module);
+  if (!(is_parsed || mlirOperationVerify(root)) || !qopt_verify(root)) {
+    mlirModuleDestroy(module);
+    return QOPT_INVALID_ARGUMENT;
+  }
+  program->module = module;
+  if (qopt_present(program->followed))
+    qopt_set_attr(root, QOPT_FOLLOWS_AUTOCAST, program->followed);
+  return QOPT_OK;
+}
+
 static qopt_status read_graph(qopt_program *program, qopt_input_kind kind, const char *name,
-                              const void *data, size_t size) {
+                              bool is_file, const void *data, size_t size) {
   if (qopt_present(program->module))
     return qopt_fail(QOPT_INVALID_ARGUMENT, "%s: the program has already read a graph", name);
   MlirModule module = {NULL};
+  arrfree(program->errors);
   program->reading = name;
-  qopt_status status = import(program, kind, name, data, size, &module);
-  if (status == QOPT_OK) {
-    MlirOperation root = mlirModuleGetOperation(module);
-    if ((kind == QOPT_INPUT_MLIR || mlirOperationVerify(root)) && qopt_verify(root)) {
-      program->module = module;
-    } else {
-      mlirModuleDestroy(module);
-      status = QOPT_INVALID_ARGUMENT;
-    }
-  }
+  qopt_status status = import(program, kind, name, is_file, data, size, &module);
+  if (status == QOPT_OK)
+    status = adopt(program, module, kind == QOPT_INPUT_MLIR);
   program->reading = NULL;
   return status == QOPT_OK ? QOPT_OK : qopt_program_fail(program, status);
 }
 
+qopt_status qopt_program_read_module(qopt_program *program, MlirModule module) {
+  if (qopt_present(program->module))
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "the program has already read a graph");
+  if (!qopt_present(module) || !qopt_same(mlirModuleGetContext(module), program->context->mlir))
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "the module must belong to the program's context");
+  arrfree(program->errors);
+  MlirModule copy = mlirModuleFromOperation(mlirOperationClone(mlirModuleGetOperation(module)));
+  return adopt(program, copy, false) == QOPT_OK ? QOPT_OK
+                                                : qopt_program_fail(program, QOPT_INVALID_ARGUMENT);
+}
+
 qopt_status qopt_program_read(qopt_program *program, qopt_input_kind kind, const char *name,
                               const void *data, size_t size) {
-  if (kind == QOPT_INPUT_MLIR || kind == QOPT_INPUT_ATEN_JSON)
-    return read_graph(program, kind, name, data, size);
+  if (kind != QOPT_INPUT_PT2)
+    return read_graph(program, kind, name, false, data, size);
   void *copy = qopt_context_own(program->context, qopt_allocate(size), free); // For its weights.
   if (!copy)
     return QOPT_OUT_OF_MEMORY;
   if (size > 0)
     memcpy(copy, data, size);
-  return read_graph(program, kind, name, copy, size);
+  return read_graph(program, kind, name, false, copy, size);
 }
 
 qopt_status qopt_program_read_file(qopt_program *program, const char *path) {
@@ -105,7 +128,7 @@ qopt_status qopt_program_read_file(qopt_program *program, const char *path) {
   const char *extension = strrchr(path, '.');
   for (int i = 0; extension && i < QOPT_COUNT(kinds); i++)
     if (strcasecmp(extension, kinds[i].extension) == 0)
-      return read_graph(program, kinds[i].kind, path, data, size);
+      return read_graph(program, kinds[i].kind, path, true, data, size);
   return qopt_fail(QOPT_INVALID_ARGUMENT,
                    "%s: cannot tell the format; the name must end in .mlir, .mlirbc, .pt2 or .onnx",
                    path);

@@ -13,7 +13,7 @@ qopt_install_pkg_config(qopt-runtime qopt_runtime "Runs libraries compiled by qo
 
 if(QOPT_BUILD_COMPILER)
   list(APPEND libraries qopt)
-  list(APPEND headers include/qopt/compiler.h)
+  list(APPEND headers include/qopt/compiler.h include/qopt/mlir.h)
   qopt_install_pkg_config(qopt qopt "A quantization compiler for CPUs" qopt-runtime)
   set_target_properties(qopt PROPERTIES INSTALL_RPATH "$ORIGIN;${QOPT_LLVM_PREFIX}/lib")
   set(tools qopt-opt qopt-compile qopt-run)

@@ -9,6 +9,8 @@
 
 /// Merging equal ops lets more patterns match, which can make more equal ops.
 enum { MAX_ROUNDS = 8 };
+/// In each of the greedy driver's ten sweeps over a function.
+enum { MAX_USER_REWRITES = 10000 };
 
 typedef struct driver driver;
 
@@ -200,12 +202,18 @@ bool qopt_apply_patterns(qopt_context *context, MlirOperation module,
       config, MLIR_GREEDY_SIMPLIFY_REGION_LEVEL_DISABLED);
   mlirGreedyRewriteDriverConfigSetUseTopDownTraversal(config, true);
 
+  bool ok = true, may_not_end = sets[0]->may_not_end;
+  if (may_not_end)
+    mlirGreedyRewriteDriverConfigSetMaxNumRewrites(config, MAX_USER_REWRITES);
+
   QOPT_EACH_GRAPH(function, module) {
     qopt_merge_equal_ops(qopt_body(function));
     // Every step is exact, so stopping short of a fixed point loses only speed.
     for (int round = 0; round < MAX_ROUNDS; round++) {
-      mlirApplyPatternsAndFoldGreedilyWithOp(function, frozen, config);
-      if (!qopt_merge_equal_ops(qopt_body(function)))
+      MlirLogicalResult ended = mlirApplyPatternsAndFoldGreedilyWithOp(function, frozen, config);
+      if (may_not_end && mlirLogicalResultIsFailure(ended))
+        ok = qopt_op_error(function, "is rewritten without end: a pattern matches what it makes");
+      if (!ok || !qopt_merge_equal_ops(qopt_body(function)))
         break;
     }
     qopt_remove_dead_ops(qopt_body(function));
@@ -213,7 +221,7 @@ bool qopt_apply_patterns(qopt_context *context, MlirOperation module,
   mlirGreedyRewriteDriverConfigDestroy(config);
   mlirFrozenRewritePatternSetDestroy(frozen);
   arrfree(d.bindings);
-  return true;
+  return ok;
 }
 
 bool qopt_patterns_include(const qopt_patterns *set, const char *name) {

@@ -39,6 +39,7 @@ typedef struct qopt_patterns {
   const qopt_native *natives; ///< Ends with a NULL name.
   const qopt_rule *rules;     ///< Likewise.
   bool is_routine;            ///< Its patterns are too small and too many to report.
+  bool may_not_end;           ///< A user's, given alone: it is an error if they never stop.
 } qopt_patterns;
 
 /// `sets` ends with NULL. Dead and duplicate ops are removed along the way.

@@ -58,7 +58,8 @@ static bool build_pipeline(char **pipeline) {
   FILE *text = open_memstream(pipeline, &size);
   if (!text)
     return fail("out of memory");
-  fputs(last_value(&pass_pipeline, ""), text);
+  fputs(last_value(&pass_pipeline, has_patterns() && !passes.count ? "qopt-after-import" : ""),
+        text);
   for (int i = 0; i < passes.count; i++) {
     const char *name = passes.items[i] + strspn(passes.items[i], "-");
     const char *equals = strchrnul(name, '=');

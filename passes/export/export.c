@@ -7,11 +7,15 @@
 #include <string.h>
 
 static void decompose(qopt_context *context, MlirOperation function) {
-  QOPT_EACH_OP(op, qopt_body(function)) {
-    qopt_builder b = qopt_builder_before(context, op);
-    MlirValue simpler = export_decompose(&b, op);
-    if (qopt_present(simpler))
-      qopt_replace_op(op, simpler);
+  for (bool has_changed = true; has_changed;) {
+    has_changed = false;
+    QOPT_EACH_OP(op, qopt_body(function)) {
+      qopt_builder b = qopt_builder_before(context, op);
+      MlirValue simpler = export_decompose(&b, op);
+      has_changed |= qopt_present(simpler);
+      if (qopt_present(simpler))
+        qopt_replace_op(op, simpler);
+    }
   }
 }
 
@@ -113,7 +117,8 @@ static void make_signature_plain(MlirOperation function) {
 static bool follows_its_operands(MlirOperation op) {
   if (qopt_kind(op) == QOPT_OP_CALL)
     return qopt_present(qopt_body(qopt_callee(op))) && qopt_is_graph(qopt_callee(op));
-  return qopt_kind(op) == QOPT_OP_RETURN || strcmp(qopt_op_name(op), "tensor.cast") == 0;
+  return qopt_kind(op) == QOPT_OP_RETURN || strcmp(qopt_op_name(op), "tensor.cast") == 0 ||
+         strcmp(qopt_op_name(op), "tensor.dim") == 0;
 }
 
 /// Users come first, so that each op still finds the formats and sizes in its operands' types.
@@ -151,6 +156,8 @@ static MlirWalkResult refuse_leftover(MlirOperation op, void *ok) {
 }
 
 bool qopt_pass_expand(qopt_context *context, MlirOperation module) {
+  if (!qopt_pass_resolve_autocast(context, module))
+    return false;
   QOPT_EACH_GRAPH(function, module) {
     if (!check_sizes(function))
       return false;

@@ -15,7 +15,7 @@ MlirType export_scalar_type(MlirContext mlir, qopt_format format);
 
 /// The upstream counterpart of a simple op, on the same operands.
 MlirValue export_op(qopt_builder *b, MlirOperation op);
-/// Row i is the sum of the f32 `rows` from `begins[i]` up to `ends[i]`. The type is qopt's.
+/// Row i is the sum of the `rows` from `begins[i]` up to `ends[i]`. The type is qopt's.
 MlirValue export_segment_sums(qopt_builder *b, MlirValue rows, MlirValue begins, MlirValue ends);
 
 // ---- Scalars ----

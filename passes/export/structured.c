@@ -361,25 +361,28 @@ static MlirValue retyped(qopt_builder *b, MlirValue x, MlirType type) {
 }
 
 MlirValue export_segment_sums(qopt_builder *b, MlirValue rows, MlirValue begins, MlirValue ends) {
+  qopt_format format = qopt_format_of(rows);
   qopt_shape shape = {2, {qopt_count_of(begins), qopt_last_dim(qopt_shape_of(rows))}};
-  rows = retyped(b, rows, export_plain_type(mlirValueGetType(rows)));
+  for (MlirValue **each = (MlirValue *[]){&rows, &begins, &ends, NULL}; *each; each++)
+    **each = retyped(b, **each, export_plain_type(mlirValueGetType(**each)));
   generic_operand operands[] = {{begins, in_order(1)},
                                 {ends, in_order(1)},
-                                {filled(b, QOPT_F32, shape, QOPT_NO_VALUE), in_order(2)}};
+                                {filled(b, format, shape, QOPT_NO_VALUE), in_order(2)}};
   qopt_builder body = begin_generic(b, 2, operands, 3);
   MlirValue column = loop_index(&body, 1), begin = as_index(&body, element(&body, 0));
   MlirValue end = as_index(&body, element(&body, 1)), step = index_constant(&body, 1);
-  MlirType types[] = {mlirIndexTypeGet(b->mlir), mlirF32TypeGet(b->mlir)};
+  MlirType types[] = {mlirIndexTypeGet(b->mlir), export_scalar_type(b->mlir, format)};
   MlirOperation loop = qopt_build_op(
       &body,
-      &(qopt_op_spec){"scf.for", QOPT_OPERANDS(begin, end, step, export_number(&body, QOPT_F32, 0)),
+      &(qopt_op_spec){"scf.for", QOPT_OPERANDS(begin, end, step, export_number(&body, format, 0)),
                       QOPT_RESULT(types[1]), .num_regions = 1});
   qopt_builder inner = qopt_builder_at_end(b->context, qopt_add_block(loop, 0, types, 2), b->loc);
   MlirValue term = extract(&inner, (MlirValue[]){rows, element(&inner, 0), column}, 3);
-  MlirValue sum = export_scalar_op(&inner, "arith.addf", element(&inner, 1), term);
+  MlirValue sum = export_scalar_op(
+      &inner, qopt_format_is_float(format) ? "arith.addf" : "arith.addi", element(&inner, 1), term);
   qopt_build_op(&inner, &(qopt_op_spec){"scf.yield", &sum, 1});
   return retyped(b, end_generic(&body, qopt_result(loop)),
-                 qopt_tensor_type(b->mlir, QOPT_F32, shape));
+                 qopt_tensor_type(b->mlir, format, shape));
 }
 
 MlirValue export_op(qopt_builder *b, MlirOperation op) {

@@ -230,7 +230,8 @@ static bool import_function(upstream_importer *im, MlirOperation function, bool 
 // ---- Functions ----
 
 static bool uses_bare_size(MlirOperation op) {
-  bool found = has_bare_size(mlirValueGetType(qopt_result(op)));
+  bool found =
+      mlirOperationGetNumResults(op) > 0 && has_bare_size(mlirValueGetType(qopt_result(op)));
   for (int i = 0; i < qopt_num_operands(op); i++)
     found |= has_bare_size(mlirValueGetType(qopt_operand(op, i)));
   return found;

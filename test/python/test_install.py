@@ -1,24 +1,11 @@
 """`cmake --install`: a prefix that has been moved still runs, and can be built against."""
 
 import os
-import shlex
+import shutil
 
 import pytest
 
-from tool_support import BUILD, SQUARE, run
-
-HOST = """
-#include <qopt/compiler.h>
-#include <stdio.h>
-int main(void) { printf("%s %s", qopt_pass_name(0, NULL), qopt_format_name(QOPT_E4M3)); }
-"""
-HOST_PROJECT = """
-cmake_minimum_required(VERSION 3.25)
-project(host C)
-find_package(qopt 0.1 REQUIRED)
-add_executable(host host.c)
-target_link_libraries(host PRIVATE qopt::compiler qopt::runtime)
-"""
+from tool_support import BUILD, ROOT, SQUARE, run
 
 
 @pytest.fixture(scope="module")
@@ -42,17 +29,24 @@ def test_stock_mlir_opt_reads_the_ir(prefix, tmp_path):
     assert "qopt.iota" in run("mlir-opt-22", f"--irdl-file={irdl}", tmp_path / "m.mlir")
 
 
-def test_find_package(prefix, tmp_path):
-    (tmp_path / "host.c").write_text(HOST)
-    (tmp_path / "CMakeLists.txt").write_text(HOST_PROJECT)
-    run("cmake", "-S", tmp_path, "-B", tmp_path / "b", "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}")
-    run("cmake", "--build", tmp_path / "b")
-    assert run(tmp_path / "b/host") == "qopt-optimize e4m3"
+@pytest.fixture
+def host(tmp_path):
+    """The example host, outside the source tree."""
+    return shutil.copytree(ROOT / "examples/host", tmp_path / "host")
 
 
-def test_pkg_config(prefix, tmp_path):
-    (tmp_path / "host.c").write_text(HOST)
-    environment = {**os.environ, "PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")}
-    flags = run("pkg-config", "--cflags", "--libs", "qopt", env=environment)
-    run("clang-22", tmp_path / "host.c", "-o", tmp_path / "host", *shlex.split(flags))
-    assert run(tmp_path / "host") == "qopt-optimize e4m3"
+def check_host(program, folder):
+    printed = run(program, folder / "patterns.pdll")
+    assert printed.startswith("y = 0.25 1 2.25 4096\nstripped 1 trace\n")
+    assert "linalg.generic" in printed and '"qopt.' not in printed and '"host.' not in printed
+
+
+def test_find_package(prefix, host):
+    run("cmake", "-S", host, "-B", host / "b", "-GNinja", f"-DCMAKE_PREFIX_PATH={prefix}")
+    run("cmake", "--build", host / "b")
+    check_host(host / "b/host", host)
+
+
+def test_pkg_config(prefix, host):
+    run("make", "-C", host, env={**os.environ, "PKG_CONFIG_PATH": str(prefix / "lib/pkgconfig")})
+    check_host(host / "host", host)

@@ -1,0 +1,73 @@
+"""all-MiniLM-L6-v2, quantized by ONNX Runtime's tools. M is the number of tokens in one call."""
+
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bench.peers import minilm
+from bench.spec import (
+    THREADS,
+    Contender,
+    Prepared,
+    Role,
+    Row,
+    Settings,
+    Target,
+    WrongResultError,
+    timed,
+)
+
+PEER = "ONNX Runtime"
+
+
+@functools.cache
+def session(path: str) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+@functools.cache
+def compiled(kind: str) -> Any:
+    import qopt
+
+    return qopt.compile(minilm.quantized(kind))
+
+
+def distance(found: NDArray[np.float32], expected: NDArray[np.float32]) -> float:
+    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+
+
+def prepare_peer(kind: str, batch: int, length: int) -> Prepared:
+    model, inputs = session(str(minilm.quantized(kind))), minilm.inputs(batch, length)
+    return timed(lambda: model.run(None, inputs))
+
+
+def prepare_qopt(kind: str, batch: int, length: int) -> Prepared:
+    """A last bit can flip a code, so the two must only be much closer to each other than to f32."""
+    module, inputs = compiled(kind), minilm.inputs(batch, length)
+    theirs = minilm.run_once(minilm.quantized(kind), inputs)
+    unquantized = minilm.run_once(minilm.download("onnx/model.onnx"), inputs)
+    apart, lost = distance(module(*inputs.values()), theirs), distance(theirs, unquantized)
+    if not apart < lost / 2:
+        raise WrongResultError(f"{apart:.2g} away from {PEER}, which is {lost:.2g} from f32")
+    return timed(lambda: module(*inputs.values()), note=f"{apart:.1g} away")
+
+
+def rows(settings: Settings) -> Iterator[Row]:
+    if settings.is_small or settings.is_capped:  # The model has one size, and the peer no cap.
+        return
+    for kind in minilm.KINDS:
+        for batch, length in ((1, 16), (1, 128), (8, 128)):
+            contenders = [
+                Contender("qopt", functools.partial(prepare_qopt, kind, batch, length), Role.QOPT),
+                Contender(
+                    PEER, functools.partial(prepare_peer, kind, batch, length), has_own_threads=True
+                ),
+            ]
+            yield Row(kind, batch * length, contenders, [Target(1, [PEER])])

@@ -1,0 +1,282 @@
+// Elementwise operators.
+#include "dialect/constant.h"
+#include "import/onnx/operators.h"
+
+#include <math.h>
+#include <string.h>
+
+/// In a format that `arith` computes in, and in which bools and unsigned numbers keep their order.
+static MlirValue carried(onnx_node *n, int index) {
+  MlirValue x = onnx_input(n, index);
+  qopt_format format = qopt_format_of(x);
+  if (format != qopt_format_of(onnx_input(n, 0)))
+    onnx_reject(n, "its operands are %s and %s", qopt_format_name(qopt_format_of(onnx_input(n, 0))),
+                qopt_format_name(format));
+  if (format != QOPT_BOOL && qopt_format_is_arithmetic(format))
+    return x;
+  return qopt_cast(n->b, x, qopt_format_is_float(format) ? QOPT_F32 : QOPT_I32);
+}
+
+static bool is_float(MlirValue x) {
+  return qopt_format_is_float(qopt_format_of(x));
+}
+
+static MlirValue is_below(onnx_node *n, MlirValue x, double bound) {
+  return qopt_compare(n->b, is_float(x) ? QOPT_CMPF_LT : QOPT_CMPI_LT, x,
+                      qopt_splat_like(n->b, x, bound));
+}
+
+// ---- Several operands ----
+
+/// The variant is the op on floats. Sum, Max and Min take any number of operands.
+static MlirValue combine(onnx_node *n) {
+  static const qopt_op_kind on_integers[QOPT_OP_COUNT] = {
+      [QOPT_OP_ADDF] = QOPT_OP_ADDI,      [QOPT_OP_SUBF] = QOPT_OP_SUBI,
+      [QOPT_OP_MULF] = QOPT_OP_MULI,      [QOPT_OP_DIVF] = QOPT_OP_DIVSI,
+      [QOPT_OP_MAXIMUMF] = QOPT_OP_MAXSI, [QOPT_OP_MINIMUMF] = QOPT_OP_MINSI};
+  MlirValue x = carried(n, 0);
+  for (int i = 1; (size_t)i < n->proto->n_input; i++)
+    x = onnx_binary(n, is_float(x) ? (qopt_op_kind)n->variant : on_integers[n->variant], x,
+                    carried(n, i));
+  return onnx_narrow(n, x);
+}
+
+static MlirValue bitwise(onnx_node *n) {
+  MlirValue x = onnx_input(n, 0);
+  if (is_float(x))
+    onnx_reject(n, "it is not defined on floats");
+  if (qopt_format_of(x) == QOPT_BOOL)
+    return onnx_binary(n, n->variant, x, onnx_input(n, 1));
+  x = carried(n, 0);
+  return onnx_narrow(n, onnx_binary(n, n->variant, x, carried(n, 1)));
+}
+
+static MlirValue logical_not(onnx_node *n) {
+  return qopt_binary_with(n->b, QOPT_OP_XORI, qopt_cast(n->b, onnx_input(n, 0), QOPT_BOOL), 1);
+}
+
+/// The variant is the predicate on floats.
+static MlirValue compare(onnx_node *n) {
+  static const qopt_predicate on_integers[] = {[QOPT_CMPF_EQ] = QOPT_CMPI_EQ,
+                                               [QOPT_CMPF_GT] = QOPT_CMPI_GT,
+                                               [QOPT_CMPF_GE] = QOPT_CMPI_GE,
+                                               [QOPT_CMPF_LT] = QOPT_CMPI_LT,
+                                               [QOPT_CMPF_LE] = QOPT_CMPI_LE};
+  MlirValue x = carried(n, 0), y = carried(n, 1);
+  qopt_shape shape = onnx_joint_shape(n, qopt_shape_of(x), qopt_shape_of(y));
+  x = qopt_broadcast_to(n->b, x, shape);
+  return qopt_compare(n->b, is_float(x) ? (qopt_predicate)n->variant : on_integers[n->variant], x,
+                      qopt_broadcast_to(n->b, y, shape));
+}
+
+static MlirValue where(onnx_node *n) {
+  MlirValue values[3];
+  qopt_shape shape = {0};
+  for (int i = 0; i < 3; i++) {
+    values[i] = onnx_input(n, i);
+    shape = onnx_joint_shape(n, shape, qopt_shape_of(values[i]));
+  }
+  if (qopt_format_of(values[0]) != QOPT_BOOL ||
+      qopt_format_of(values[1]) != qopt_format_of(values[2]))
+    onnx_reject(n, "it needs a condition of bools, and two choices of one type");
+  for (int i = 0; i < 3; i++)
+    values[i] = qopt_broadcast_to(n->b, values[i], shape);
+  return qopt_select(n->b, values[0], values[1], values[2]);
+}
+
+static MlirValue power(onnx_node *n) {
+  MlirValue x = onnx_wide_input(n, 0), y = onnx_input(n, 1);
+  x = qopt_broadcast_to(n->b, x, onnx_joint_shape(n, qopt_shape_of(x), qopt_shape_of(y)));
+  if (!qopt_is_splat_of(y, 2) && !qopt_is_splat_of(y, 3))
+    return onnx_narrow(n, onnx_binary(n, QOPT_OP_POWF, x, qopt_cast(n->b, y, qopt_format_of(x))));
+  MlirValue square = qopt_binary(n->b, QOPT_OP_MULF, x, x);
+  return onnx_narrow(n,
+                     qopt_is_splat_of(y, 2) ? square : qopt_binary(n->b, QOPT_OP_MULF, square, x));
+}
+
+static MlirValue clip(onnx_node *n) {
+  MlirValue x = carried(n, 0);
+  double bounds[] = {onnx_real(n, "min", -INFINITY), onnx_real(n, "max", INFINITY)};
+  static const qopt_op_kind limits[][2] = {{QOPT_OP_MAXSI, QOPT_OP_MAXIMUMF},
+                                           {QOPT_OP_MINSI, QOPT_OP_MINIMUMF}};
+  bool are_known = true;
+  for (int i = 0; i < 2; i++)
+    are_known &= !onnx_has_input(n, i + 1) || qopt_match_splat(onnx_input(n, i + 1), &bounds[i]);
+  if (are_known && bounds[0] <= bounds[1])
+    return onnx_narrow(n, qopt_clamp(n->b, x, bounds[0], bounds[1]));
+  for (int i = 0; i < 2; i++)
+    x = onnx_has_input(n, i + 1) ? onnx_binary(n, limits[i][is_float(x)], x, carried(n, i + 1)) : x;
+  return onnx_narrow(n, x);
+}
+
+// ---- One operand ----
+
+/// The variant is the op.
+static MlirValue function(onnx_node *n) {
+  return onnx_narrow(n, qopt_unary(n->b, n->variant, onnx_wide_input(n, 0)));
+}
+
+static MlirValue absolute(onnx_node *n) {
+  MlirValue x = carried(n, 0);
+  return onnx_narrow(n, qopt_unary(n->b, is_float(x) ? QOPT_OP_ABSF : QOPT_OP_ABSI, x));
+}
+
+static MlirValue negate(onnx_node *n) {
+  MlirValue x = carried(n, 0);
+  return onnx_narrow(n, is_float(x) ? qopt_unary(n->b, QOPT_OP_NEGF, x)
+                                    : qopt_binary_with(n->b, QOPT_OP_MULI, x, -1));
+}
+
+static MlirValue inverse(onnx_node *n, MlirValue x) {
+  return qopt_binary(n->b, QOPT_OP_DIVF, qopt_splat_like(n->b, x, 1), x);
+}
+
+static MlirValue reciprocal(onnx_node *n) {
+  return onnx_narrow(n, inverse(n, onnx_wide_input(n, 0)));
+}
+
+static MlirValue is_nan(onnx_node *n) {
+  MlirValue x = qopt_cast(n->b, onnx_input(n, 0), QOPT_F32);
+  return qopt_compare(n->b, QOPT_CMPF_UNORDERED, x, x);
+}
+
+// ---- Activations ----
+
+static MlirValue one_plus(onnx_node *n, qopt_op_kind kind, MlirValue x) {
+  return qopt_binary_with(n->b, QOPT_OP_ADDF, qopt_unary(n->b, kind, x), 1);
+}
+
+static MlirValue relu(onnx_node *n) {
+  return onnx_narrow(n, qopt_clamp(n->b, carried(n, 0), 0, INFINITY));
+}
+
+static MlirValue leaky_relu(onnx_node *n) {
+  MlirValue x = onnx_wide_input(n, 0);
+  MlirValue leak = qopt_binary_with(n->b, QOPT_OP_MULF, x, onnx_real(n, "alpha", 0.01));
+  return onnx_narrow(n, qopt_select(n->b, is_below(n, x, 0), leak, x));
+}
+
+static MlirValue sigmoid(onnx_node *n) {
+  MlirValue x = qopt_unary(n->b, QOPT_OP_NEGF, onnx_wide_input(n, 0));
+  return onnx_narrow(n, inverse(n, one_plus(n, QOPT_OP_EXP, x)));
+}
+
+/// The variant says whether the sigmoid gates x, which makes it HardSwish.
+static MlirValue hard_sigmoid(onnx_node *n) {
+  MlirValue x = onnx_wide_input(n, 0);
+  MlirValue y =
+      qopt_binary_with(n->b, QOPT_OP_MULF, x, n->variant ? 1.0 / 6 : onnx_real(n, "alpha", 0.2));
+  y = qopt_clamp(n->b, qopt_binary_with(n->b, QOPT_OP_ADDF, y, onnx_real(n, "beta", 0.5)), 0, 1);
+  return onnx_narrow(n, n->variant ? qopt_binary(n->b, QOPT_OP_MULF, x, y) : y);
+}
+
+static MlirValue gelu(onnx_node *n) {
+  qopt_builder *b = n->b;
+  MlirValue x = onnx_wide_input(n, 0), gate;
+  if (strcmp(onnx_string(n, "approximate", "none").text, "tanh") == 0) {
+    MlirValue cube = qopt_binary(b, QOPT_OP_MULF, qopt_binary(b, QOPT_OP_MULF, x, x), x);
+    MlirValue sum =
+        qopt_binary(b, QOPT_OP_ADDF, x, qopt_binary_with(b, QOPT_OP_MULF, cube, 0.044715));
+    gate = one_plus(n, QOPT_OP_TANH, qopt_binary_with(b, QOPT_OP_MULF, sum, sqrt(M_2_PI)));
+  } else {
+    gate = one_plus(n, QOPT_OP_ERF, qopt_binary_with(b, QOPT_OP_MULF, x, M_SQRT1_2));
+  }
+  return onnx_narrow(n,
+                     qopt_binary(b, QOPT_OP_MULF, qopt_binary_with(b, QOPT_OP_MULF, x, 0.5), gate));
+}
+
+// ---- Casts ----
+
+/// qopt.cast rounds to the nearest power of two. The other modes move `x` to one first.
+static MlirValue round_to_power(onnx_node *n, MlirValue x) {
+  enum { MANTISSA_MASK = 0x7FFFFF, INFINITY_BITS = 0x7F800000 };
+  qopt_builder *b = n->b;
+  qopt_label mode = onnx_string(n, "round_mode", "up");
+  if (strcmp(mode.text, "nearest") == 0)
+    return x;
+  MlirValue magnitude = qopt_unary(b, QOPT_OP_ABSF, qopt_cast(b, x, QOPT_F32));
+  MlirValue bits = qopt_bitcast(b, magnitude, QOPT_I32);
+  MlirValue power = qopt_clamp(b, bits, -INFINITY, INFINITY_BITS);
+  if (strcmp(mode.text, "up") == 0)
+    power = qopt_binary_with(b, QOPT_OP_ADDI, power, MANTISSA_MASK);
+  power = qopt_bitcast(b, qopt_binary_with(b, QOPT_OP_ANDI, power, ~MANTISSA_MASK), QOPT_F32);
+  MlirValue moves =
+      qopt_compare(b, QOPT_CMPF_GT, magnitude, qopt_splat_like(b, magnitude, 0x1p-127));
+  return qopt_select(b, moves, power, magnitude);
+}
+
+/// The variant says whether the second input gives the type.
+static MlirValue cast(onnx_node *n) {
+  qopt_builder *b = n->b;
+  MlirValue x = onnx_input(n, 0);
+  if (onnx_has_two_bits(onnx_int(n, "to", 0)))
+    onnx_refuse(n, "qopt does not cast to 2 bits");
+  qopt_format to =
+      n->variant ? qopt_format_of(onnx_input(n, 1)) : onnx_format(n, onnx_int(n, "to", 0));
+  bool is_float8 = qopt_format_is_float(to) && qopt_format_bits(to) == 8;
+  bool saturates = is_float8 && onnx_int(n, "saturate", 1);
+  if (to == qopt_format_of(x))
+    return x;
+  if (to == QOPT_I4 || to == QOPT_U4)
+    x = is_float(x) ? qopt_unary(b, QOPT_OP_ROUNDEVEN, qopt_cast(b, x, QOPT_F32)) : x;
+  if (to == QOPT_E8M0)
+    x = round_to_power(n, qopt_cast(b, x, QOPT_F32));
+  if (to == QOPT_E8M0 && !saturates)
+    x = qopt_select(b, is_below(n, x, 0x1p-127), qopt_splat_like(b, x, NAN), x);
+  // Until opset 24, a format without -0 had no saturated form of infinity.
+  if ((to == QOPT_E4M3FNUZ || to == QOPT_E5M2FNUZ) && saturates && n->model->opset < 24) {
+    x = qopt_cast(b, x, qopt_format_of(x) == QOPT_F64 ? QOPT_F64 : QOPT_F32);
+    x = qopt_select(b, is_below(n, qopt_unary(b, QOPT_OP_ABSF, x), INFINITY), x,
+                    qopt_splat_like(b, x, NAN));
+  }
+  return qopt_cast_with(b, x, to, saturates, false);
+}
+
+const onnx_operator onnx_arithmetic[] = {
+    {"Abs", absolute},
+    {"Add", combine, QOPT_OP_ADDF},
+    {"And", bitwise, QOPT_OP_ANDI},
+    {"BitwiseAnd", bitwise, QOPT_OP_ANDI},
+    {"BitwiseOr", bitwise, QOPT_OP_ORI},
+    {"BitwiseXor", bitwise, QOPT_OP_XORI},
+    {"Cast", cast},
+    {"CastLike", cast, true},
+    {"Ceil", function, QOPT_OP_CEIL},
+    {"Clip", clip},
+    {"Cos", function, QOPT_OP_COS},
+    {"Div", combine, QOPT_OP_DIVF},
+    {"Equal", compare, QOPT_CMPF_EQ},
+    {"Erf", function, QOPT_OP_ERF},
+    {"Exp", function, QOPT_OP_EXP},
+    {"Floor", function, QOPT_OP_FLOOR},
+    {"Gelu", gelu},
+    {"Greater", compare, QOPT_CMPF_GT},
+    {"GreaterOrEqual", compare, QOPT_CMPF_GE},
+    {"HardSigmoid", hard_sigmoid},
+    {"HardSwish", hard_sigmoid, true},
+    {"IsNaN", is_nan},
+    {"LeakyRelu", leaky_relu},
+    {"Less", compare, QOPT_CMPF_LT},
+    {"LessOrEqual", compare, QOPT_CMPF_LE},
+    {"Log", function, QOPT_OP_LOG},
+    {"Max", combine, QOPT_OP_MAXIMUMF},
+    {"Min", combine, QOPT_OP_MINIMUMF},
+    {"Mul", combine, QOPT_OP_MULF},
+    {"Neg", negate},
+    {"Not", logical_not},
+    {"Or", bitwise, QOPT_OP_ORI},
+    {"Pow", power},
+    {"Reciprocal", reciprocal},
+    {"Relu", relu},
+    {"Round", function, QOPT_OP_ROUNDEVEN},
+    {"Sigmoid", sigmoid},
+    {"Sin", function, QOPT_OP_SIN},
+    {"Sqrt", function, QOPT_OP_SQRT},
+    {"Sub", combine, QOPT_OP_SUBF},
+    {"Sum", combine, QOPT_OP_ADDF},
+    {"Tanh", function, QOPT_OP_TANH},
+    {"Where", where},
+    {"Xor", bitwise, QOPT_OP_XORI},
+    {"com.microsoft.Gelu", gelu},
+    {NULL},
+};

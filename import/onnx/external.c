@@ -1,0 +1,130 @@
+// Tensors whose data is in another file. A model may name only files in or below its own folder.
+#include "import/onnx/node.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+typedef struct onnx_mapping {
+  void *data;
+  size_t size;
+} onnx_mapping;
+
+static void unmap(void *object) {
+  onnx_mapping *mapping = object;
+  if (mapping->size > 0)
+    munmap(mapping->data, mapping->size);
+  free(mapping);
+}
+
+static char *copy_of(onnx_node *n, const char *text) {
+  return memcpy(onnx_scratch(n, strlen(text) + 1, 1), text, strlen(text));
+}
+
+/// The path's components, with `.` and `..` resolved by their spelling. The list ends with NULL.
+static const char **split_path(onnx_node *n, const char *location) {
+  const char **parts = onnx_scratch(n, strlen(location) + 1, sizeof *parts);
+  int count = 0;
+  for (char *rest = copy_of(n, location); rest && count >= 0;) {
+    const char *part = strsep(&rest, "/");
+    if (strcmp(part, "..") == 0)
+      count--;
+    else if (*part && strcmp(part, ".") != 0)
+      parts[count++] = part;
+  }
+  if (count <= 0 || *location == '/')
+    onnx_reject(n, "external data '%s' must be a file within the model's folder", location);
+  parts[count] = NULL;
+  return parts;
+}
+
+/// Opens one component at a time and follows no link, so nothing can be swapped in between.
+static int open_beneath(const char *folder, const char *const *parts) {
+  int file = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+  for (; file >= 0 && *parts; parts++) {
+    int next = openat(file, *parts, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC), error = errno;
+    close(file);
+    file = next;
+    errno = error;
+  }
+  return file;
+}
+
+/// Returns what is wrong, or NULL.
+static const char *map_file(int file, onnx_mapping *mapping) {
+  struct stat status;
+  if (fstat(file, &status) != 0)
+    return strerror(errno);
+  if (!S_ISREG(status.st_mode))
+    return "it is not a regular file";
+  if (status.st_nlink > 1)
+    return "it has other hard links, which may be outside the model's folder";
+  if (status.st_size == 0)
+    return NULL;
+  mapping->data = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
+  if (mapping->data == MAP_FAILED)
+    return strerror(errno);
+  mapping->size = status.st_size;
+  return NULL;
+}
+
+static const onnx_mapping *find_file(onnx_node *n, const char *location) {
+  onnx_mapping *mapping = shget(n->model->files, location);
+  if (mapping)
+    return mapping;
+  if (!n->model->is_file)
+    onnx_reject(n, "external data '%s' needs a model that is read from a file", location);
+  const char **parts = split_path(n, location);
+  mapping = qopt_context_own(n->b->context, calloc(1, sizeof *mapping), unmap);
+  if (!mapping)
+    onnx_reject(n, "out of memory");
+  int file = open_beneath(dirname(copy_of(n, n->model->name)), parts);
+  const char *problem = file >= 0        ? map_file(file, mapping)
+                        : errno == ELOOP ? "a symbolic link may leave the model's folder"
+                                         : strerror(errno);
+  if (file >= 0)
+    close(file);
+  if (problem)
+    onnx_reject(n, "cannot read external data '%s': %s", location, problem);
+  shput(n->model->files, location, mapping);
+  return mapping;
+}
+
+static const char *field(const Onnx__TensorProto *tensor, const char *key) {
+  for (size_t i = 0; i < tensor->n_external_data; i++)
+    if (tensor->external_data[i]->key && strcmp(tensor->external_data[i]->key, key) == 0)
+      return tensor->external_data[i]->value;
+  return NULL;
+}
+
+static size_t number_field(onnx_node *n, const Onnx__TensorProto *tensor, const char *key,
+                           size_t fallback) {
+  const char *text = field(tensor, key);
+  if (!text)
+    return fallback;
+  char *end;
+  size_t number = strtoull(text, &end, 10);
+  if (!isdigit((unsigned char)*text) || *end)
+    onnx_reject(n, "external data has the %s '%s', which is not a number of bytes", key, text);
+  return number;
+}
+
+const void *onnx_external_data(onnx_node *n, const Onnx__TensorProto *tensor, size_t bytes) {
+  const char *location = field(tensor, "location");
+  if (!location)
+    onnx_reject(n, "a tensor with external data has no location");
+  const onnx_mapping *file = find_file(n, location);
+  size_t offset = number_field(n, tensor, "offset", 0);
+  size_t left = offset < file->size ? file->size - offset : 0;
+  size_t length = number_field(n, tensor, "length", left);
+  if (length > left || length != bytes)
+    onnx_reject(n, "a tensor of %zu bytes cannot be the %zu from offset %zu of '%s', which has %zu",
+                bytes, length, offset, location, file->size);
+  return (const char *)file->data + offset;
+}

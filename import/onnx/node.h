@@ -1,0 +1,129 @@
+// One node of an ONNX graph, as the function that converts it sees it.
+//
+// A converter that meets something it cannot handle, here or in any helper, does not return:
+// onnx_refuse and onnx_reject jump back to the loop over the nodes. So converters read like the
+// formulas that they write, and must own no memory but onnx_scratch's.
+#pragma once
+
+#include "dialect/builder.h"
+#include "dialect/equations.h"
+
+#include <onnx.pb-c.h>
+#include <setjmp.h>
+
+/// The numbers of TensorProto.DataType that converters name. Older schemas lack the later ones.
+enum { ONNX_FLOAT = 1, ONNX_UINT8 = 2, ONNX_UINT2 = 25, ONNX_INT2 = 26 };
+
+typedef struct onnx_value {
+  MlirValue tensor;                     ///< Null if unread, or if its node could not be converted.
+  const Onnx__TensorProto *initializer; ///< May be NULL.
+  bool has_two_bits;                    ///< It is held in 4.
+} onnx_value;
+
+/// What lasts for the whole import.
+typedef struct onnx_model {
+  qopt_context *context;
+  const char *name;
+  bool is_file;
+  int64_t opset;
+  qopt_equations equations;
+  struct {
+    const char *key;
+    onnx_value value;
+  } *values; ///< stb_ds string map.
+  struct {
+    const char *key;
+    struct onnx_mapping *value;
+  } *files; ///< stb_ds string map of the external data that has been mapped.
+} onnx_model;
+
+typedef struct onnx_node {
+  qopt_builder *b;
+  onnx_model *model;
+  const Onnx__NodeProto *proto;
+  int variant; ///< From the operator's table entry.
+
+  void **scratch; ///< stb_ds array.
+  jmp_buf escape;
+  qopt_status status;
+  qopt_label reason;
+} onnx_node;
+
+/// Gives up on a valid node that qopt cannot express.
+_Noreturn void onnx_refuse(onnx_node *n, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+/// Gives up on a node that breaks ONNX's rules.
+_Noreturn void onnx_reject(onnx_node *n, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+/// Zeroed memory that lasts until the node is done.
+void *onnx_scratch(onnx_node *n, size_t count, size_t size);
+
+// ---- Inputs and outputs ----
+
+bool onnx_has_input(const onnx_node *n, int index);
+bool onnx_has_output(const onnx_node *n, int index);
+const onnx_value *onnx_named_value(onnx_node *n, const char *name);
+MlirValue onnx_input(onnx_node *n, int index);
+/// Null if it is left out.
+MlirValue onnx_optional(onnx_node *n, int index);
+/// An input of f16, bf16, f32 or f64, widened to f32 at least.
+MlirValue onnx_wide_input(onnx_node *n, int index);
+/// To the first input's format.
+MlirValue onnx_narrow(onnx_node *n, MlirValue x);
+/// Does nothing if the output is left out.
+void onnx_set_output(onnx_node *n, int index, MlirValue value, bool has_two_bits);
+
+// ---- Attributes ----
+
+/// NULL if it is absent.
+const Onnx__AttributeProto *onnx_attribute(const onnx_node *n, const char *name);
+int64_t onnx_int(onnx_node *n, const char *name, int64_t fallback);
+double onnx_real(onnx_node *n, const char *name, double fallback);
+qopt_label onnx_string(onnx_node *n, const char *name, const char *fallback);
+
+typedef struct onnx_list {
+  int count;
+  qopt_dim *at; ///< In scratch memory. Numbers too large for a length are cut to ONNX_HUGE.
+} onnx_list;
+
+#define ONNX_HUGE (INT64_C(1) << 56)
+static inline qopt_dim onnx_as_length(int64_t number) {
+  return number > ONNX_HUGE ? ONNX_HUGE : number < -ONNX_HUGE ? -ONNX_HUGE : number;
+}
+
+/// Integers that older opsets give as an attribute, and newer ones as an input whose elements must
+/// follow from constants and shapes. Either may be NULL or -1. Empty if there are none.
+onnx_list onnx_integers(onnx_node *n, const char *attribute, int input);
+
+// ---- Types and shapes ----
+
+/// QOPT_FORMAT_NONE if qopt has none. 2-bit integers get the 4-bit formats.
+qopt_format onnx_format_of(int64_t data_type);
+qopt_format onnx_format(onnx_node *n, int64_t data_type);
+static inline bool onnx_has_two_bits(int64_t data_type) {
+  return data_type == ONNX_UINT2 || data_type == ONNX_INT2;
+}
+
+/// Checks an axis and counts it from the front.
+int onnx_axis(onnx_node *n, int64_t axis, int rank);
+/// A bit for each of the axes.
+unsigned onnx_axis_set(onnx_node *n, onnx_list axes, int rank);
+/// Checks the rank and the lengths.
+qopt_shape onnx_shape(onnx_node *n, onnx_list lengths);
+void onnx_append_axis(onnx_node *n, qopt_shape *shape, qopt_dim length);
+
+/// Gives up unless the two are equal, or can be required to be on every call.
+void onnx_equate(onnx_node *n, qopt_dim a, qopt_dim b);
+MlirValue onnx_reshape(onnx_node *n, MlirValue x, qopt_shape shape);
+qopt_shape onnx_joint_shape(onnx_node *n, qopt_shape a, qopt_shape b);
+MlirValue onnx_broadcast(onnx_node *n, MlirValue x, qopt_shape shape);
+/// Broadcasts the operands to each other. They must have one format.
+MlirValue onnx_binary(onnx_node *n, qopt_op_kind kind, MlirValue x, MlirValue y);
+
+// ---- Constants ----
+
+MlirValue onnx_read_tensor(onnx_node *n, const Onnx__TensorProto *tensor);
+/// The `bytes` of a tensor whose data is in another file. They last as long as the context.
+const void *onnx_external_data(onnx_node *n, const Onnx__TensorProto *tensor, size_t bytes);
+/// An element of an integer tensor, if constants and shapes decide it; else QOPT_DIM_INVALID.
+qopt_dim onnx_known_element(qopt_context *context, MlirValue x, int64_t index);

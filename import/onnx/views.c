@@ -1,0 +1,332 @@
+// Operators that make, describe or rearrange tensors.
+#include "dialect/constant.h"
+#include "dialect/formulas.h"
+#include "import/onnx/operators.h"
+
+#include <string.h>
+
+static const qopt_shape scalar = {0};
+
+// ---- Constants and shapes ----
+
+static MlirValue constant(onnx_node *n) {
+  const Onnx__AttributeProto *tensor = onnx_attribute(n, "value");
+  const Onnx__AttributeProto *ints = onnx_attribute(n, "value_ints");
+  const Onnx__AttributeProto *floats = onnx_attribute(n, "value_floats");
+  if (tensor && tensor->t) {
+    onnx_set_output(n, 0, onnx_read_tensor(n, tensor->t), onnx_has_two_bits(tensor->t->data_type));
+    return QOPT_NO_VALUE;
+  }
+  if (ints)
+    return qopt_constant(n->b, QOPT_I64, (qopt_shape){1, {(int64_t)ints->n_ints}}, ints->ints, "");
+  if (floats)
+    return qopt_constant(n->b, QOPT_F32, (qopt_shape){1, {(int64_t)floats->n_floats}},
+                         floats->floats, "");
+  if (onnx_attribute(n, "value_int"))
+    return qopt_splat_int(n->b, QOPT_I64, scalar, onnx_attribute(n, "value_int")->i);
+  if (onnx_attribute(n, "value_float"))
+    return qopt_splat(n->b, QOPT_F32, scalar, onnx_real(n, "value_float", 0));
+  onnx_refuse(n, "its value must be a dense tensor or numbers");
+}
+
+static MlirValue constant_of_shape(onnx_node *n) {
+  const Onnx__AttributeProto *value = onnx_attribute(n, "value");
+  MlirValue x = value && value->t ? onnx_reshape(n, onnx_read_tensor(n, value->t), scalar)
+                                  : qopt_splat(n->b, QOPT_F32, scalar, 0);
+  return qopt_broadcast_to(n->b, x, onnx_shape(n, onnx_integers(n, NULL, 0)));
+}
+
+/// Where `index` falls among the places 0 to `length`. If dynamic sizes decide whether it is in
+/// range, it is taken to be, and every call checks the slice.
+static qopt_dim position(qopt_dim index, qopt_dim length) {
+  bool is_far = qopt_dim_is_static(index) && (index >= INT32_MAX || index <= -INT32_MAX);
+  if (is_far && !qopt_dim_is_static(length))
+    return index < 0 ? 0 : length;
+  if (index != 0 && qopt_dim_at_most(index, 0))
+    index = qopt_dim_add(index, length);
+  return index < 0 ? 0 : qopt_dim_at_most(length, index) ? length : index;
+}
+
+static MlirValue shape_of(onnx_node *n) {
+  qopt_shape shape = qopt_shape_of(onnx_input(n, 0));
+  MlirValue lengths[QOPT_MAX_RANK];
+  int count = 0;
+  for (int64_t axis = position(onnx_int(n, "start", 0), shape.rank);
+       axis < position(onnx_int(n, "end", shape.rank), shape.rank); axis++)
+    lengths[count++] = qopt_splat_dim(n->b, QOPT_I64, (qopt_shape){1, {1}}, shape.dims[axis]);
+  return count ? qopt_concat(n->b, lengths, count, 0)
+               : qopt_splat(n->b, QOPT_I64, (qopt_shape){1, {0}}, 0);
+}
+
+static MlirValue size_of(onnx_node *n) {
+  return qopt_splat_dim(n->b, QOPT_I64, scalar, qopt_count_of(onnx_input(n, 0)));
+}
+
+static qopt_dim one_integer(onnx_node *n, int input) {
+  onnx_list list = onnx_integers(n, NULL, input);
+  if (list.count != 1)
+    onnx_reject(n, "input %d must be one number", input);
+  return list.at[0];
+}
+
+/// start, start + step, and so on, for as long as they fall short of `end`.
+static qopt_dim count_steps(onnx_node *n, qopt_dim start, qopt_dim end, qopt_dim step) {
+  if (step == 0 || !qopt_dim_is_static(step))
+    onnx_refuse(n, "its step must be a constant other than 0");
+  qopt_dim span = step > 0 ? qopt_dim_sub(end, start) : qopt_dim_sub(start, end);
+  return span < 0 ? 0 : qopt_dim_ceil_div(span, step > 0 ? step : -step);
+}
+
+static MlirValue steps(onnx_node *n, qopt_dim start, qopt_dim end, qopt_dim step) {
+  qopt_shape shape = {0};
+  onnx_append_axis(n, &shape, count_steps(n, start, end, step));
+  MlirValue offsets = qopt_binary(n->b, QOPT_OP_MULI, qopt_iota(n->b, shape, 0),
+                                  qopt_splat_int(n->b, QOPT_I64, shape, step));
+  return qopt_binary(n->b, QOPT_OP_ADDI, offsets, qopt_splat_dim(n->b, QOPT_I64, shape, start));
+}
+
+static MlirValue range(onnx_node *n) {
+  return onnx_narrow(n, steps(n, one_integer(n, 0), one_integer(n, 1), one_integer(n, 2)));
+}
+
+// ---- Reshapes ----
+
+static MlirValue identity(onnx_node *n) {
+  return onnx_input(n, 0);
+}
+
+static MlirValue dropout(onnx_node *n) {
+  if (onnx_has_input(n, 2) && one_integer(n, 2) != 0)
+    onnx_refuse(n, "it draws random numbers");
+  return identity(n);
+}
+
+static MlirValue reshape(onnx_node *n) {
+  MlirValue x = onnx_input(n, 0);
+  qopt_shape from = qopt_shape_of(x);
+  onnx_list lengths = onnx_integers(n, NULL, 1);
+  int inferred = -1;
+  for (int axis = 0; axis < lengths.count; axis++) {
+    if (lengths.at[axis] == 0 && !onnx_int(n, "allowzero", 0))
+      lengths.at[axis] = from.dims[onnx_axis(n, axis, from.rank)];
+    if (lengths.at[axis] == -1 && inferred < 0)
+      lengths.at[inferred = axis] = 1;
+  }
+  qopt_shape shape = onnx_shape(n, lengths);
+  if (inferred < 0)
+    return onnx_reshape(n, x, shape);
+  qopt_dim count = qopt_count_of(x), others = qopt_shape_count(shape);
+  if (!qopt_equate_multiple(&n->model->equations, count, others))
+    (qopt_dim_is_static(count) ? onnx_reject : onnx_refuse)(n, "cannot show that %s divides %s",
+                                                            qopt_print_dim(others).text,
+                                                            qopt_print_dim(count).text);
+  shape.dims[inferred] = qopt_dim_exact_div(count, others);
+  return onnx_reshape(n, x, shape);
+}
+
+static MlirValue flatten(onnx_node *n) {
+  MlirValue x = onnx_input(n, 0);
+  qopt_shape from = qopt_shape_of(x);
+  int64_t given = onnx_int(n, "axis", 1);
+  int axis = given == from.rank ? from.rank : onnx_axis(n, given, from.rank);
+  return qopt_reshape(
+      n->b, x,
+      (qopt_shape){2, {qopt_shape_span(from, 0, axis), qopt_shape_span(from, axis, from.rank)}});
+}
+
+static MlirValue squeeze(onnx_node *n) {
+  MlirValue x = onnx_input(n, 0);
+  qopt_shape from = qopt_shape_of(x), shape = {0};
+  unsigned axes = onnx_axis_set(n, onnx_integers(n, "axes", 1), from.rank);
+  for (int axis = 0; axis < from.rank; axis++) {
+    if (axes >> axis & 1)
+      onnx_equate(n, from.dims[axis], 1);
+    else if (axes || from.dims[axis] != 1)
+      shape.dims[shape.rank++] = from.dims[axis];
+  }
+  return qopt_reshape(n->b, x, shape);
+}
+
+static MlirValue unsqueeze(onnx_node *n) {
+  MlirValue x = onnx_input(n, 0);
+  qopt_shape from = qopt_shape_of(x), shape = {0};
+  onnx_list list = onnx_integers(n, "axes", 1);
+  if (from.rank + list.count > QOPT_MAX_RANK)
+    onnx_refuse(n, "it needs a tensor of more than %d axes", QOPT_MAX_RANK);
+  unsigned axes = onnx_axis_set(n, list, from.rank + list.count);
+  for (int next = 0; shape.rank < from.rank + list.count; shape.rank++)
+    shape.dims[shape.rank] = axes >> shape.rank & 1 ? 1 : from.dims[next++];
+  return qopt_reshape(n->b, x, shape);
+}
+
+// ---- Rearranging ----
+
+static MlirValue transpose(onnx_node *n) {
+  MlirValue x = onnx_input(n, 0);
+  qopt_permutation order = {qopt_shape_of(x).rank};
+  onnx_list given = onnx_integers(n, "perm", -1);
+  if (given.count && onnx_axis_set(n, given, order.rank) != (1U << order.rank) - 1)
+    onnx_reject(n, "'perm' must name each axis");
+  for (int axis = 0; axis < order.rank; axis++)
+    order.from[axis] = onnx_axis(n, given.count ? given.at[axis] : -1 - axis, order.rank);
+  return qopt_transpose(n->b, x, order);
+}
+
+static MlirValue expand(onnx_node *n) {
+  MlirValue x = onnx_input(n, 0);
+  qopt_shape shape = onnx_shape(n, onnx_integers(n, NULL, 1));
+  return qopt_broadcast_to(n->b, x, onnx_joint_shape(n, qopt_shape_of(x), shape));
+}
+
+static MlirValue concat(onnx_node *n) {
+  MlirValue first = onnx_input(n, 0), *parts = onnx_scratch(n, n->proto->n_input, sizeof *parts);
+  qopt_shape shape = qopt_shape_of(first);
+  int along = onnx_axis(n, onnx_int(n, "axis", 0), shape.rank), count = 0;
+  for (int i = 0; (size_t)i < n->proto->n_input; i++) {
+    MlirValue part = onnx_input(n, i);
+    if (qopt_shape_of(part).rank != shape.rank || qopt_format_of(part) != qopt_format_of(first))
+      onnx_reject(n, "its inputs differ in rank or in type");
+    for (int axis = 0; axis < shape.rank; axis++)
+      if (axis != along)
+        onnx_equate(n, shape.dims[axis], qopt_shape_of(part).dims[axis]);
+    if (qopt_shape_of(part).dims[along] != 0)
+      parts[count++] = part;
+  }
+  return count ? qopt_concat(n->b, parts, count, along) : first;
+}
+
+static MlirValue slice(onnx_node *n) {
+  MlirValue x = onnx_input(n, 0);
+  qopt_shape shape = qopt_shape_of(x);
+  onnx_list starts = onnx_integers(n, "starts", 1), ends = onnx_integers(n, "ends", 2);
+  onnx_list axes = onnx_integers(n, "axes", 3), strides = onnx_integers(n, NULL, 4);
+  if (ends.count != starts.count || (axes.count && axes.count != starts.count) ||
+      (strides.count && strides.count != starts.count))
+    onnx_reject(n, "its lists differ in length");
+  onnx_axis_set(n, axes, shape.rank);
+  for (int i = 0; i < starts.count; i++) {
+    int axis = onnx_axis(n, axes.count ? axes.at[i] : i, shape.rank);
+    qopt_dim length = shape.dims[axis], step = strides.count ? strides.at[i] : 1;
+    qopt_dim start = position(starts.at[i], length), end = position(ends.at[i], length);
+    if (step >= 0) {
+      x = qopt_slice(n->b, x, axis, start, count_steps(n, start, end, step), step);
+      continue;
+    }
+    // Going backwards, a slice starts at the last element at most, and may end before the first.
+    bool reaches_front = ends.at[i] <= -INT32_MAX || (ends.at[i] < 0 && ends.at[i] < -length);
+    start = start == length ? qopt_dim_sub(length, 1) : start;
+    x = qopt_take(n->b, x, axis, steps(n, start, reaches_front ? -1 : end, step));
+  }
+  return x;
+}
+
+static MlirValue split(onnx_node *n) {
+  MlirValue x = onnx_input(n, 0);
+  int axis = onnx_axis(n, onnx_int(n, "axis", 0), qopt_shape_of(x).rank);
+  int count = (int)n->proto->n_output;
+  onnx_list lengths = onnx_integers(n, "split", 1);
+  if (count == 0 || (lengths.count && lengths.count != count))
+    onnx_reject(n, "it needs one length for each output");
+  qopt_dim total = qopt_shape_of(x).dims[axis], start = 0;
+  for (int i = 0; i < count; i++) {
+    qopt_dim length = lengths.count    ? lengths.at[i]
+                      : i == count - 1 ? qopt_dim_sub(total, start)
+                                       : qopt_dim_ceil_div(total, count);
+    if (length < 0)
+      onnx_reject(n, "a part cannot have a negative length");
+    onnx_set_output(n, i, qopt_slice(n->b, x, axis, start, length, 1), false);
+    start = qopt_dim_add(start, length);
+  }
+  onnx_equate(n, start, total);
+  return QOPT_NO_VALUE;
+}
+
+static MlirValue pad(onnx_node *n) {
+  MlirValue x = onnx_input(n, 0);
+  int rank = qopt_shape_of(x).rank;
+  onnx_list pads = onnx_integers(n, "pads", 1), axes = onnx_integers(n, NULL, 3);
+  int count = axes.count ? axes.count : rank;
+  if (strcmp(onnx_string(n, "mode", "constant").text, "constant") != 0)
+    onnx_refuse(n, "qopt pads only with a constant");
+  if (pads.count != 2 * count)
+    onnx_reject(n, "it needs two pads for each axis");
+  MlirValue value = onnx_has_input(n, 2)
+                        ? onnx_narrow(n, onnx_reshape(n, onnx_input(n, 2), scalar))
+                        : qopt_splat(n->b, qopt_format_of(x), scalar, onnx_real(n, "value", 0));
+  for (int i = 0; i < count; i++) {
+    if (pads.at[i] < 0 || pads.at[count + i] < 0)
+      onnx_refuse(n, "its pads must not be negative");
+    x = qopt_pad(n->b, x, onnx_axis(n, axes.count ? axes.at[i] : i, rank), pads.at[i],
+                 pads.at[count + i], value);
+    onnx_shape(n, (onnx_list){rank, (qopt_shape[]){qopt_shape_of(x)}->dims});
+  }
+  return x;
+}
+
+// ---- Indexing ----
+
+static MlirValue from_front(onnx_node *n, MlirValue indices, qopt_dim length) {
+  qopt_format format = qopt_format_of(indices);
+  if (format != QOPT_I32 && format != QOPT_I64)
+    onnx_reject(n, "its indices are %s, not integers", qopt_format_name(format));
+  MlirValue is_negative =
+      qopt_compare(n->b, QOPT_CMPI_LT, indices, qopt_splat_like(n->b, indices, 0));
+  MlirValue wrapped = qopt_binary(n->b, QOPT_OP_ADDI, indices,
+                                  qopt_splat_dim(n->b, format, qopt_shape_of(indices), length));
+  return qopt_select(n->b, is_negative, wrapped, indices);
+}
+
+MlirValue onnx_take(onnx_node *n, MlirValue x, int axis, MlirValue indices) {
+  qopt_shape from = qopt_shape_of(x), places = qopt_shape_of(indices), shape = from;
+  shape.rank = axis;
+  for (int i = 0; i < places.rank; i++)
+    onnx_append_axis(n, &shape, places.dims[i]);
+  for (int i = axis + 1; i < from.rank; i++)
+    onnx_append_axis(n, &shape, from.dims[i]);
+  indices = from_front(n, indices, from.dims[axis]);
+  qopt_dim index = qopt_count_of(indices) == 1 ? onnx_known_element(n->b->context, indices, 0)
+                                               : QOPT_DIM_INVALID;
+  x = index >= 0 && index != QOPT_DIM_INVALID ? qopt_slice(n->b, x, axis, index, 1, 1)
+                                              : qopt_take(n->b, x, axis, indices);
+  return qopt_reshape(n->b, x, shape);
+}
+
+static MlirValue gather(onnx_node *n) {
+  MlirValue x = onnx_input(n, 0);
+  return onnx_take(n, x, onnx_axis(n, onnx_int(n, "axis", 0), qopt_shape_of(x).rank),
+                   onnx_input(n, 1));
+}
+
+static MlirValue gather_elements(onnx_node *n) {
+  MlirValue x = onnx_input(n, 0), indices = onnx_input(n, 1);
+  qopt_shape shape = qopt_shape_of(indices);
+  int along = onnx_axis(n, onnx_int(n, "axis", 0), shape.rank);
+  if (qopt_shape_of(x).rank != shape.rank)
+    onnx_reject(n, "its data and its indices differ in rank");
+  for (int axis = 0; axis < shape.rank; axis++)
+    x = axis == along ? x : qopt_slice(n->b, x, axis, 0, shape.dims[axis], 1);
+  return qopt_gather(n->b, x, from_front(n, indices, qopt_shape_of(x).dims[along]), along);
+}
+
+const onnx_operator onnx_views[] = {
+    {"Concat", concat},
+    {"Constant", constant},
+    {"ConstantOfShape", constant_of_shape},
+    {"Dropout", dropout},
+    {"Expand", expand},
+    {"Flatten", flatten},
+    {"Gather", gather},
+    {"GatherElements", gather_elements},
+    {"Identity", identity},
+    {"Pad", pad},
+    {"Range", range},
+    {"Reshape", reshape},
+    {"Shape", shape_of},
+    {"Size", size_of},
+    {"Slice", slice},
+    {"Split", split},
+    {"Squeeze", squeeze},
+    {"Transpose", transpose},
+    {"Unsqueeze", unsqueeze},
+    {NULL},
+};

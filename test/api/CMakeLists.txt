@@ -1,0 +1,11 @@
+pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+
+# Like any host, it links its own copy of MLIR's C API.
+add_executable(embedding_test embedding_test.c)
+set_target_properties(embedding_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(embedding_test PRIVATE qopt qopt_dependencies PkgConfig::cmocka)
+add_test(NAME embedding COMMAND embedding_test)
+
+# The example is built outside the tree. This gives the linter its flags.
+add_library(example_host OBJECT EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/examples/host/host.c)
+target_link_libraries(example_host PRIVATE qopt_dependencies)
