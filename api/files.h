@@ -21,7 +21,7 @@ typedef struct qopt_pending_file {
 
 QOPT_MUST_USE qopt_status qopt_file_begin(qopt_pending_file *file, const char *path);
 /// A qopt_write_fn. A failure is reported by the next two.
-void qopt_file_write(void *file, const char *data, size_t size);
+void qopt_file_write(void *pending, const char *data, size_t size);
 /// Ends writing, after which nothing is likely to fail. Passes a failed `status` through.
 QOPT_MUST_USE qopt_status qopt_file_close(qopt_pending_file *file, qopt_status status);
 /// Gives the file its name if `status` is QOPT_OK, and otherwise removes it.

@@ -34,7 +34,8 @@ static MlirAttribute port_attrs(MlirContext mlir, const char *name, int updates)
   return mlirDictionaryAttrGet(mlir, count, attrs);
 }
 
-qopt_builder qopt_function_begin(qopt_builder *b, const char *name) {
+qopt_builder qopt_function_begin(qopt_builder *in_module, const char *name) {
+  qopt_builder *b = in_module;
   MlirOperation function = qopt_build_op(
       b, &(qopt_op_spec){"func.func", .num_regions = 1,
                          .attrs = {{"sym_name", qopt_string_attr(b->mlir, name)},

@@ -38,7 +38,7 @@ static inline void qopt_pull_reset(qopt_puller *p) {
 
 /// Until the next reset, every call must be for the same position.
 MlirValue qopt_pull(qopt_puller *p, MlirValue value, const qopt_position *at);
-void qopt_store_home(qopt_puller *p, int home, MlirValue vector, const qopt_position *at);
+void qopt_store_home(qopt_puller *p, int index, MlirValue vector, const qopt_position *at);
 
 /// The format in which a home's memory holds it.
 qopt_format qopt_home_format(const qopt_home *home);

@@ -179,7 +179,7 @@ static MlirValue factor_after(qopt_match *m) {
   qopt_builder *b = &m->b;
   product p = product_of(qopt_op_arg(m, 0));
   qopt_quantized *operand = &p.operands[role_of(m)];
-  MlirValue factor;
+  MlirValue factor = QOPT_NO_VALUE;
   if (!qopt_present(operand->scale)) {
     split_factor(b, operand->codes, &operand->codes, &factor);
   } else {

@@ -28,7 +28,8 @@ static double power_of_two_scale(const qopt_quantizer *q, double amax) {
   case QOPT_RULE_FLOOR_LOG2:
     return e8m0_power(fmin(floorf((float)log2(amax)), 127));
   case QOPT_RULE_CEIL_LOG2:
-    return e8m0_power(fmin(ceilf((float)log2((float)amax / (float)q->divisor)), 127));
+    return e8m0_power(
+        fmin(ceilf((float)log2(qopt_round_to(QOPT_F32, amax / (float)q->divisor))), 127));
   case QOPT_RULE_MX_FLOOR:
     return e8m0_power(exponent_field(amax) - top);
   case QOPT_RULE_MX_CEIL:

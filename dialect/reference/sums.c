@@ -47,10 +47,9 @@ qopt_status qopt_evaluate_reduce(const qopt_evaluation *e) {
     if (kind == QOPT_SUM) {
       totals[at] += x;
       e->magnitudes[at] += fabs(x);
-    } else if (isnan(x) || (kind == QOPT_MIN ? x < totals[at] : x > totals[at])) {
+    } else if (isnan(x) || (kind == QOPT_MIN ? x < totals[at] : x > totals[at]) ||
+               (x == totals[at] && !signbit(x) == (kind != QOPT_MIN))) { // -0 is below +0.
       totals[at] = x;
-    } else if (x == totals[at] && !signbit(x) == (kind != QOPT_MIN)) {
-      totals[at] = x; // -0 is below +0.
     }
   }
   for (int64_t i = 0; i < e->result->count; i++)
