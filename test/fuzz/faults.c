@@ -7,6 +7,7 @@ fault injected_fault;
 
 typedef MlirValue narrow_fn(qopt_emitter *e, MlirValue x, qopt_format format);
 narrow_fn real_narrow __asm__("__real_emit_narrow");
+// NOLINTNEXTLINE(misc-use-internal-linkage)
 narrow_fn faulty_narrow __asm__("__wrap_emit_narrow");
 
 MlirValue faulty_narrow(qopt_emitter *e, MlirValue x, qopt_format format) {
@@ -17,6 +18,7 @@ MlirValue faulty_narrow(qopt_emitter *e, MlirValue x, qopt_format format) {
 
 typedef MlirValue widened_fn(MlirValue value);
 widened_fn real_widened_from __asm__("__real_qopt_widened_from");
+// NOLINTNEXTLINE(misc-use-internal-linkage)
 widened_fn faulty_widened_from __asm__("__wrap_qopt_widened_from");
 
 MlirValue faulty_widened_from(MlirValue value) {

@@ -44,7 +44,8 @@ static void run_batch(campaign *c) {
     if (c->last.verdict != PASSED)
       return;
     c->totals[PASSED]++;
-  } while (++c->next < c->end && c->next % SEEDS_PER_ISA != 0);
+    c->next++;
+  } while (c->next < c->end && c->next % SEEDS_PER_ISA != 0);
 }
 
 static void save_failure(campaign *c) {
@@ -104,13 +105,18 @@ static uint64_t parse_number(const char *text) {
 }
 
 int main(int argc, char **argv) {
-  static const struct option options[] = {
-      {"seed", required_argument, NULL, 's'},    {"count", required_argument, NULL, 'c'},
-      {"seconds", required_argument, NULL, 't'}, {"save", required_argument, NULL, 'o'},
-      {"inject", required_argument, NULL, 'i'},  {0}};
+  static const struct option options[] = {{"seed", required_argument, NULL, 's'},
+                                          {"count", required_argument, NULL, 'c'},
+                                          {"seconds", required_argument, NULL, 't'},
+                                          {"save", required_argument, NULL, 'o'},
+                                          {"inject", required_argument, NULL, 'i'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {0}};
   campaign *c = shared_memory(sizeof *c);
   uint64_t count = 1000, seconds = INT32_MAX;
   for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
+    if (option == 'h')
+      return fputs(usage, stdout) < 0;
     if (option == 's' || option == 'c' || option == 't')
       *(option == 's' ? &c->next : option == 'c' ? &count : &seconds) = parse_number(optarg);
     else if (option == 'o')

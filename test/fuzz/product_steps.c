@@ -30,7 +30,7 @@ static qopt_shape weight_shape(generator *g, MlirValue x, bool is_batched) {
   int64_t most = MAX_PRODUCT_WORK / (actual(g, qopt_shape_count(shape)) + 1);
   int64_t by_size = 8 * g->largest / (actual(g, qopt_last_dim(shape)) + 1) + 1;
   qopt_dim n = any_length(g, most < by_size ? most + 1 : by_size);
-  if (!is_batched)
+  if (!is_batched || shape.rank < 3)
     return (qopt_shape){2, {n, qopt_last_dim(shape)}};
   shape.dims[shape.rank - 2] = n;
   return shape;

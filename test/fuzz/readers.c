@@ -120,7 +120,8 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsi
   if (size - old.length + length > capacity)
     return size;
   memmove(data + old.begin + length, data + end, size - end);
-  memmove(data + old.begin, text, length);
+  for (size_t i = 0; i < length; i++)
+    data[old.begin + i] = text[i];
   return size - old.length + length;
 }
 

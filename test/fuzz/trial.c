@@ -73,6 +73,7 @@ static bool have_same_bits(const DLTensor *a, const DLTensor *b) {
 typedef qopt_status call_fn(const qopt_entry *entry, const DLTensor *inputs, int num_inputs,
                             const DLTensor *outputs, int num_outputs);
 call_fn real_call __asm__("__real_qopt_entry_call");
+// NOLINTNEXTLINE(misc-use-internal-linkage)
 call_fn guarded_call __asm__("__wrap_qopt_entry_call");
 
 /// Checked calls refuse an entry with strided inputs. These only permute axes, so
@@ -86,6 +87,7 @@ static qopt_entry as_dense(const qopt_entry *entry) {
 typedef qopt_status shapes_fn(const qopt_entry *entry, const DLTensor *inputs, int num_inputs,
                               int64_t (*shapes)[QOPT_MAX_RANK]);
 shapes_fn real_output_shapes __asm__("__real_qopt_entry_output_shapes");
+// NOLINTNEXTLINE(misc-use-internal-linkage)
 shapes_fn dense_output_shapes __asm__("__wrap_qopt_entry_output_shapes");
 
 qopt_status dense_output_shapes(const qopt_entry *entry, const DLTensor *inputs, int num_inputs,
@@ -97,9 +99,11 @@ qopt_status dense_output_shapes(const qopt_entry *entry, const DLTensor *inputs,
 qopt_status guarded_call(const qopt_entry *entry, const DLTensor *inputs, int num_inputs,
                          const DLTensor *outputs, int num_outputs) {
   qopt_entry dense = as_dense(entry);
-  DLTensor *copies = NULL;
+  DLTensor *copies = calloc(num_inputs + num_outputs + 1, sizeof *copies);
+  if (!copies)
+    return qopt_fail(QOPT_OUT_OF_MEMORY, "out of memory");
   for (int i = 0; i < num_inputs + num_outputs; i++)
-    arrput(copies, guarded_copy(i < num_inputs ? inputs[i] : outputs[i - num_inputs]));
+    copies[i] = guarded_copy(i < num_inputs ? inputs[i] : outputs[i - num_inputs]);
   void *workspace = qopt_workspace(QOPT_WORKSPACE_CALL, POISONED_WORKSPACE);
   if (workspace)
     memset(workspace, POISON, POISONED_WORKSPACE);
@@ -109,14 +113,14 @@ qopt_status guarded_call(const qopt_entry *entry, const DLTensor *inputs, int nu
   qopt_set_threads(threads);
   if (status == QOPT_OK)
     status = real_call(&dense, inputs, num_inputs, outputs, num_outputs);
-  for (int i = 0; i < arrlen(copies); i++) {
+  for (int i = 0; i < num_inputs + num_outputs; i++) {
     if (status == QOPT_OK &&
         !have_same_bits(&copies[i], i < num_inputs ? &inputs[i] : &outputs[i - num_inputs]))
       status =
           qopt_fail(QOPT_INTERNAL_ERROR, "buffer %d depends on the threads or on addresses", i);
     release_guarded(&copies[i]);
   }
-  arrfree(copies);
+  free(copies);
   return status;
 }
 
