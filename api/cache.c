@@ -167,27 +167,28 @@ static void trim(const char *path) {
   DIR *folder = opendir(path);
   if (!folder)
     return;
+  int descriptor = dirfd(folder);
   stored_file *files = NULL;
-  for (const struct dirent *item; (item = readdir(folder));) {
+  for (const struct dirent *item; descriptor >= 0 && (item = readdir(folder));) {
     const char *name = item->d_name;
     struct stat info;
     if (strspn(name, "0123456789abcdef") != KEY_DIGITS ||
         strncmp(name + KEY_DIGITS, suffix, strlen(suffix)) != 0 ||
-        fstatat(dirfd(folder), name, &info, AT_SYMLINK_NOFOLLOW) != 0)
+        fstatat(descriptor, name, &info, AT_SYMLINK_NOFOLLOW) != 0)
       continue;
     stored_file file = {"", info.st_size > MIN_ENTRY_BYTES ? info.st_size : MIN_ENTRY_BYTES,
                         info.st_mtime};
     if ((size_t)snprintf(file.name, sizeof file.name, "%s", name) < sizeof file.name)
       arrput(files, file);
     else if (time(NULL) - file.used > ABANDONED_SECONDS)
-      unlinkat(dirfd(folder), name, 0);
+      unlinkat(descriptor, name, 0);
   }
   if (files)
     qsort(files, arrlenu(files), sizeof *files, newest_first);
   for (int64_t i = 0, total = 0; i < arrlen(files); i++) {
     total += files[i].bytes;
     if (total > MAX_BYTES)
-      unlinkat(dirfd(folder), files[i].name, 0);
+      unlinkat(descriptor, files[i].name, 0);
   }
   arrfree(files);
   closedir(folder);

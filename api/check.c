@@ -161,7 +161,7 @@ static qopt_status evaluate_and_compare(checker *c, qopt_context *context) {
                                : QOPT_OK;
   c->evaluator = NULL;
   // The outputs are those of the graph as it is, compiled without probes.
-  for (int i = 0; status == QOPT_OK && i < count - hmlen(c->probes); i++)
+  for (int i = 0; places && status == QOPT_OK && i < arrlen(places) - hmlen(c->probes); i++)
     compare_bits(c, qopt_result_name(c->function, i).text, &c->plain.tensors[places[i]],
                  &c->expected.tensors[places[i]]);
   arrfree(places);
@@ -169,9 +169,29 @@ static qopt_status evaluate_and_compare(checker *c, qopt_context *context) {
   return status;
 }
 
+static int count_attention(const qopt_program *program) {
+  int count = 0;
+  QOPT_EACH_FUNCTION(function, mlirModuleGetOperation(program->module))
+    QOPT_EACH_OP(op, qopt_body(function))
+      count += qopt_kind(op) == QOPT_OP_ATTENTION;
+  return count;
+}
+
+/// Attention that is spelled out runs as one kernel, which has no scores to probe. If the graph has
+/// any, it is checked as that one op.
+static qopt_status form_attention(qopt_program *graph) {
+  qopt_program *copy;
+  QOPT_TRY(qopt_program_fork(graph, &copy));
+  qopt_status status = qopt_program_run_passes(copy, "qopt-form-attention");
+  bool has_more = status == QOPT_OK && count_attention(copy) > count_attention(graph);
+  qopt_program_destroy(copy);
+  return has_more ? qopt_program_run_passes(graph, "qopt-form-attention") : status;
+}
+
 static qopt_status check(checker *c, qopt_program *graph, const char *name, const DLTensor *inputs,
                          int count) {
   QOPT_TRY(qopt_program_run_passes(graph, qopt_import_pipeline));
+  QOPT_TRY(form_attention(graph));
   QOPT_TRY(qopt_trial_run(graph, name, inputs, count, &c->plain));
   QOPT_TRY(qopt_trial_function(graph, name, &c->function));
   add_probes(c, graph->context);

@@ -96,7 +96,8 @@ static chart put_chart(FILE *out, const json_t *tensors) {
   fprintf(out,
           "<h2>Signal to noise, from the first layer to the last</h2><p class=note>Higher is "
           "better. <b class=local>Local</b> counts a tensor's own rounding, and <b "
-          "class=accumulated>accumulated</b> also all that came before it.</p>"
+          "class=accumulated>accumulated</b> also all that came before it. The large "
+          "dots are the noisiest tensor.</p>"
           "<svg viewBox='0 0 %d %d' role=img aria-label='The table below, in the order of the "
           "layers'>",
           CHART_WIDTH, CHART_HEIGHT + 20);

@@ -62,8 +62,8 @@ void emit_linear(qopt_entry_writer *w, MlirOperation linear);
 void emit_attention(qopt_entry_writer *w, MlirOperation op);
 void emit_scatter(qopt_entry_writer *w, MlirOperation op);
 void emit_cumsum(qopt_entry_writer *w, MlirOperation op);
-void emit_conv(qopt_entry_writer *w, MlirOperation conv);
-void emit_embedding_bag(qopt_entry_writer *w, MlirOperation bag);
+void emit_conv(qopt_entry_writer *w, MlirOperation op);
+void emit_embedding_bag(qopt_entry_writer *w, MlirOperation op);
 
 /// Fails the call if the dynamic sizes make a length negative, or a slice overrun.
 void emit_size_checks(qopt_entry_writer *w, MlirOperation function);

@@ -62,8 +62,8 @@ static MlirValue move(qopt_builder *b, twin *twins, MlirOperation op) {
   qopt_op_kind kind = qopt_kind(op);
   qopt_shape shape = qopt_shape_of(qopt_result(op));
   int axis = qopt_axis_of(op);
-  int moved_axis =
-      axis < 0 ? axis : (int)qopt_invert_permutation(qopt_channels_last(shape.rank)).from[axis];
+  axis = axis < 0 ? 0 : axis;
+  int moved_axis = (int)qopt_invert_permutation(qopt_channels_last(shape.rank)).from[axis];
   switch (kind) {
   case QOPT_OP_SCALE:
   case QOPT_OP_QUANTIZE:

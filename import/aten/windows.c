@@ -191,10 +191,10 @@ static MlirValue batch_norm(aten_node *n) {
     aten_refuse(n, "only inference, with running statistics, is supported");
   leave_out_other_results(n);
   MlirValue x = aten_widen(n, aten_self(n));
-  qopt_shape shape = qopt_shape_of(x), channels = shape;
+  qopt_shape shape = qopt_shape_of(x);
   if (shape.rank < 2)
     aten_reject(n, "its input needs an axis of channels");
-  channels = qopt_blocks_in(shape, qopt_block_along(shape.rank, 1, 1, QOPT_WHOLE_AXIS));
+  qopt_shape channels = qopt_blocks_in(shape, qopt_block_along(shape.rank, 1, 1, QOPT_WHOLE_AXIS));
   static const char *const names[] = {"weight", "bias", "running_mean", "running_var"};
   MlirValue given[4];
   for (int i = 0; i < 4; i++)
