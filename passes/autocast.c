@@ -17,8 +17,6 @@
 
 #include <string.h>
 
-#define FOLLOWS "qopt.follows_autocast"
-
 typedef struct region {
   MlirOperation enter;       ///< Null for the caller's.
   const qopt_recipe *recipe; ///< NULL if it is disabled.
@@ -170,7 +168,7 @@ static bool add_variants(qopt_context *context, MlirOperation function, MlirAttr
   if (!qopt_present(recipes) || !qopt_is_entry(function))
     return true;
   if (!mlirAttributeIsAArray(recipes))
-    return qopt_op_error(function, "needs an array of recipes as " FOLLOWS);
+    return qopt_op_error(function, "needs an array of recipes as " QOPT_FOLLOWS_AUTOCAST);
   for (intptr_t i = mlirArrayAttrGetNumElements(recipes) - 1; i >= 0; i--) {
     const qopt_recipe *recipe = read_recipe(function, mlirArrayAttrGetElement(recipes, i));
     if (!recipe || !add_variant(context, function, recipe))
@@ -179,11 +177,21 @@ static bool add_variants(qopt_context *context, MlirOperation function, MlirAttr
   return true;
 }
 
+static MlirWalkResult refuse_leftover(MlirOperation op, void *ok) {
+  qopt_op_kind kind = qopt_kind(op);
+  if (kind != QOPT_OP_AUTOCAST_ENTER && kind != QOPT_OP_AUTOCAST_EXIT)
+    return MlirWalkResultAdvance;
+  *(bool *)ok = qopt_op_error(op, "must be directly in the body of a function that has one block");
+  return MlirWalkResultInterrupt;
+}
+
 bool qopt_pass_resolve_autocast(qopt_context *context, MlirOperation module) {
-  MlirAttribute recipes = qopt_attr(module, FOLLOWS);
-  mlirOperationRemoveAttributeByName(module, qopt_str(FOLLOWS));
+  MlirAttribute recipes = qopt_attr(module, QOPT_FOLLOWS_AUTOCAST);
+  mlirOperationRemoveAttributeByName(module, qopt_str(QOPT_FOLLOWS_AUTOCAST));
   QOPT_EACH_GRAPH(function, module)
     if (!add_variants(context, function, recipes) || !resolve(context, function, NULL))
       return false;
-  return true;
+  bool ok = true;
+  mlirOperationWalk(module, refuse_leftover, &ok, MlirWalkPreOrder);
+  return ok;
 }

@@ -68,10 +68,10 @@ typedef struct qopt_quantizer {
   // The rest describe how a matrix gets its copies, which takes several ops: dialect/operand.h.
   bool rowwise, columnwise; ///< The copies that are wanted. A columnwise one swaps `block`.
   bool reduce_amax;         ///< The tensor's amax is the largest among the caller's processes.
-  bool hadamard;            ///< The columnwise copy is rotated in runs of 16 rows,
-  int64_t hadamard_signs;   ///< after negating row i of each where bit i is set.
+  bool hadamard;            ///< The columnwise copy is rotated in runs of 16 rows.
   bool amax_before_hadamard;
   bool stochastic; ///< E2M1 codes round up with a chance that is their distance from the lower one.
+  int64_t hadamard_signs; ///< Row i of each run is negated first if bit i is set.
   int64_t seed;
 } qopt_quantizer;
 

@@ -21,6 +21,7 @@
 
 static const char custom[] = "custom";
 
+/// The first is the default.
 static const struct {
   const char *name, *text;
 } built_in[] = {
@@ -35,10 +36,6 @@ static const struct {
 
 const char *qopt_role_name(qopt_operand_role role) {
   return (const char *[]){"input", "weight", "grad_output"}[role];
-}
-
-const char *qopt_recipe_name(int index) {
-  return index >= 0 && index < QOPT_COUNT(built_in) ? built_in[index].name : NULL;
 }
 
 const char *qopt_recipe_text(const qopt_recipe *recipe) {

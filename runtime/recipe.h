@@ -22,8 +22,6 @@ struct qopt_recipe {
 
 /// "input", "weight" or "grad_output".
 QOPT_API const char *qopt_role_name(qopt_operand_role role);
-/// The name of built-in recipe number `index`, or NULL past the last. The first is the default.
-QOPT_API const char *qopt_recipe_name(int index);
 /// As qopt_recipe_get, from a quantizer for each role.
 QOPT_API QOPT_MUST_USE qopt_status qopt_recipe_of(const qopt_quantizer *quantizers,
                                                   const qopt_recipe **recipe);
