@@ -10,7 +10,7 @@ import torch
 
 from qopt._errors import InvalidArgumentError
 from qopt._torch import quantizers
-from qopt._torch.quantized import Quantizer
+from qopt._torch.quantized import Quantizer, outside_trace
 
 __all__ = [
     "CustomRecipe",
@@ -228,7 +228,7 @@ class DelayedScaling(Recipe):
         return quantizers.GIVEN_SCALE[self._fp8_dtype(tensor_type)]
 
 
-@torch.compiler.assume_constant_result
+@outside_trace
 def _key_of(factory: Any) -> str:
     """A bound method is made anew each time, so its parts identify it."""
     parts = (factory.__self__, factory.__func__) if inspect.ismethod(factory) else (factory,)

@@ -72,14 +72,15 @@ def test_recipes_match_the_model(name, backend, dtype, sizes):
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_any_number_of_rows_from_one_graph(name):
-    layer, counter = qopt.Linear(48, 32, bias=False), CompileCounterWithBackend("qopt")
-    fast = torch.compile(layer, backend=counter, fullgraph=True, dynamic=True)
+    layer = qopt.Linear(48, 32, bias=False)
+    fast = torch.compile(layer, backend="qopt", fullgraph=True, dynamic=True)
     fresh = layer.state_dict()
     for rows in (33, 50, 64):
         layer.load_state_dict(fresh)
         x, gradient = torch.randn(rows, 48), torch.randn(rows, 32)
-        check(step(fast, layer, x, gradient, RECIPES[name]), layer, x, gradient, modelled(name))
-    assert counter.frame_count == 1
+        with torch.compiler.set_stance("default" if rows == 33 else "fail_on_recompile"):
+            results = step(fast, layer, x, gradient, RECIPES[name])
+        check(results, layer, x, gradient, modelled(name))
 
 
 @pytest.mark.parametrize("name", RECIPES)

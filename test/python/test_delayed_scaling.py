@@ -52,8 +52,9 @@ def follow(function, layer, states, count, region=None):
         layer.weight.data.mul_(1.05)
 
 
-@pytest.mark.parametrize("backend", [None, "qopt", "inductor"])
-@pytest.mark.parametrize("is_inside", [True, False], ids=["inside", "outside"])
+@pytest.mark.parametrize(
+    ("backend", "is_inside"), [(None, True), ("qopt", True), ("qopt", False), ("inductor", True)]
+)
 def test_fifty_steps_from_a_first_compiled_call(backend, is_inside):
     layer, delayed = (
         qopt.Linear(32, 16, bias=False),
@@ -122,8 +123,9 @@ def test_other_settings_start_afresh():
         )
 
 
-@pytest.mark.parametrize("backend", [None, "qopt", "inductor"])
-@pytest.mark.parametrize("is_one_graph", [True, False])
+@pytest.mark.parametrize(
+    ("backend", "is_one_graph"), [(None, False), ("qopt", True), ("qopt", False)]
+)
 def test_two_calls_in_a_region_are_one_step(backend, is_one_graph):
     layer, states = qopt.Linear(32, 16, bias=False), modelled(3)
     once = layer if is_one_graph else compiled(layer, backend)

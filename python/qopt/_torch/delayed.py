@@ -8,7 +8,13 @@ from torch import Tensor
 
 from qopt._errors import InvalidArgumentError
 from qopt._torch import ops
-from qopt._torch.quantized import QuantizedTensor, Quantizer, as_columnwise, largest_among_ranks
+from qopt._torch.quantized import (
+    QuantizedTensor,
+    Quantizer,
+    as_columnwise,
+    largest_among_ranks,
+    outside_trace,
+)
 from qopt._torch.quantizers import fp8_format
 from qopt.recipe import DelayedScaling
 
@@ -52,12 +58,11 @@ class ScalingState:
         self.data[: len(saved)] = saved
 
 
-@torch.compiler.assume_constant_result
-def _make_room(state: ScalingState, length: int) -> bool:
-    """Dynamo runs this instead of tracing it, so the tensor is made outside the graph."""
+@outside_trace
+def _make_room(state: ScalingState, length: int) -> None:
+    """A tensor that a backward pass updates cannot be made inside a graph."""
     if len(state.data) < 2 + length:
         state.load(state.data, length)
-    return True
 
 
 class DelayedQuantizer(Quantizer):
@@ -141,7 +146,9 @@ class DelayedQuantizer(Quantizer):
 def end_step(quantizers: Sequence[DelayedQuantizer]) -> None:
     """Updates their scales, with one reduction for each process group."""
     while quantizers:
-        first, together, rest = quantizers[0], [], []
+        first = quantizers[0]
+        together: list[DelayedQuantizer] = []
+        rest: list[DelayedQuantizer] = []
         for each in quantizers:
             is_alike = (
                 each.group is first.group and each.recipe.reduce_amax == first.recipe.reduce_amax

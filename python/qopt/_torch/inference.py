@@ -83,7 +83,7 @@ class QuantizedLinear(nn.Module):
             converted = fn(tensor)
             return converted if tensor is self.bias or converted.dtype == tensor.dtype else tensor
 
-        return super()._apply(convert, recurse)
+        return nn.Module._apply(self, convert, recurse)
 
     def extra_repr(self) -> str:
         weight, activations = (text and Quantizer.from_text(text) for text in self._descriptors)

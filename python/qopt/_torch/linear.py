@@ -10,7 +10,14 @@ from torch import Tensor, nn
 from qopt._errors import InvalidArgumentError
 from qopt._torch import delayed
 from qopt._torch.autocast import AutocastState, autocast_state, note_use
-from qopt._torch.quantized import QuantizedTensor, Quantizer, as_input, as_matrix, product
+from qopt._torch.quantized import (
+    QuantizedTensor,
+    Quantizer,
+    as_input,
+    as_matrix,
+    outside_trace,
+    product,
+)
 from qopt._torch.quantizers import IdentityQuantizer
 from qopt.recipe import TENSOR_TYPES, CustomRecipe, DelayedScaling, QuantizerRole
 
@@ -98,9 +105,9 @@ class _Factories:
         return _Factories, ()
 
 
-@torch.compiler.assume_constant_result
+@outside_trace
 def _run_factory(factories: _Factories, key: str, factory: Any, name: str) -> None:
-    """Dynamo runs this instead of tracing it, so that a quantizer's state outlives the graph."""
+    """A quantizer's state must outlive the graph that first uses it."""
     made = vars(factories)
     made[key] = made.pop(key, None) or _Made(factory, name)
     if len(made) > _MAX_FACTORIES:

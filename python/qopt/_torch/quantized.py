@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,7 +11,14 @@ from torch import Tensor
 from qopt._errors import InvalidArgumentError, UnsupportedError
 from qopt._torch import ops
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 WIDE_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+
+
+def outside_trace(function: _Function) -> _Function:
+    """Has Dynamo run it once instead of tracing it, and take the result as a constant."""
+    marked: _Function = torch.compiler.assume_constant_result(function)
+    return marked
 
 
 def as_matrix(x: Tensor) -> Tensor:

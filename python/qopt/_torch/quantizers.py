@@ -9,7 +9,13 @@ from torch import Tensor
 from qopt import _descriptors
 from qopt._errors import InvalidArgumentError, UnsupportedError
 from qopt._torch import ops
-from qopt._torch.quantized import QuantizedTensor, Quantizer, as_columnwise, largest_among_ranks
+from qopt._torch.quantized import (
+    QuantizedTensor,
+    Quantizer,
+    as_columnwise,
+    largest_among_ranks,
+    outside_trace,
+)
 
 _FP8 = {torch.float8_e4m3fn: ("e4m3", 448.0), torch.float8_e5m2: ("e5m2", 57344.0)}
 _SMALLEST_NORMAL = 2.0**-126
@@ -24,9 +30,9 @@ GIVEN_SCALE = {
 """The descriptors of delayed scaling, whose scale is an operand."""
 
 
-@torch.compiler.assume_constant_result
+@outside_trace
 def _write(fields: dict[str, Any]) -> str:
-    """Dynamo runs this instead of tracing it, so a quantizer can be made in compiled code."""
+    """Lets compiled code make quantizers."""
     return _descriptors.write(fields)
 
 
@@ -59,7 +65,8 @@ class ValueQuantizer(Quantizer):
                 raise InvalidArgumentError(
                     f"{field.name} must be a plain setting, not {getattr(self, field.name)!r}"
                 )
-        fields = self._fields() | {"rowwise": self.rowwise, "columnwise": self.columnwise}
+        fields: dict[str, Any] = self._fields()
+        fields |= {"rowwise": self.rowwise, "columnwise": self.columnwise}
         is_plain = not fields.get("hadamard") and not fields.get("stochastic")
         derived = {
             "descriptor": _write(fields),
