@@ -1,6 +1,7 @@
 """What a suite declares: rows, the contenders of each, and qopt's targets against them."""
 
 import enum
+import functools
 import math
 import statistics
 import time
@@ -57,6 +58,20 @@ def timed(call: Callable[[], object], units: float = 1, note: str = "") -> Prepa
                 return statistics.median(times[1:] or times) / units
 
     return Prepared(sample, note)
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """A worker's `prepare`, whose arguments are computed here, and only when it is sent there."""
+
+    function: Callable[..., Prepared]
+    arguments: Callable[[], Sequence[object]]
+
+    def __call__(self) -> Prepared:
+        return self.function(*self.arguments())
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return functools.partial, (self.function, *self.arguments())
 
 
 class Role(enum.Enum):

@@ -75,12 +75,27 @@ static MlirValue step_back(spelling *s, MlirValue value, int uses) {
   }
 }
 
-/// The x of exp(x - max x) / its sum, or of that times the sum's reciprocal.
+/// The x of `x == -Inf`.
+static MlirValue tested_for_hidden(MlirValue value) {
+  MlirOperation test = made_by(value, QOPT_OP_CMPF);
+  bool matches = qopt_present(test) && qopt_int_of(test, "predicate", 0) == QOPT_CMPF_EQ &&
+                 is_number(operand_of(test, 1), -INFINITY);
+  return matches ? operand_of(test, 0) : QOPT_NO_VALUE;
+}
+
+static MlirValue negated(MlirValue value) {
+  MlirOperation op = made_by(value, QOPT_OP_XORI);
+  return is_number(operand_of(op, 1), 1) ? operand_of(op, 0) : QOPT_NO_VALUE;
+}
+
+/// The x of exp(x - max x) / its sum, or of that times the sum's reciprocal. A safe softmax then
+/// zeroes the rows in which max x == -Inf, or in which not any(not x == -Inf).
 static MlirValue softmax_input(spelling *s, MlirValue weights) {
   MlirOperation guard = made_by(weights, QOPT_OP_SELECT);
-  MlirOperation test = made_by(per_row(s, operand_of(guard, 0)), QOPT_OP_CMPF);
-  s->is_safe = qopt_present(test) && qopt_int_of(test, "predicate", 0) == QOPT_CMPF_EQ &&
-               is_number(operand_of(test, 1), -INFINITY) && is_number(operand_of(guard, 1), 0);
+  MlirValue is_hidden = per_row(s, operand_of(guard, 0));
+  MlirValue by_peak = reduced(s, tested_for_hidden(is_hidden), QOPT_MAX);
+  MlirValue by_any = tested_for_hidden(negated(reduced(s, negated(is_hidden), QOPT_MAX)));
+  s->is_safe = is_number(operand_of(guard, 1), 0);
   MlirOperation ratio = qopt_producer(s->is_safe ? step_back(s, operand_of(guard, 2), 1) : weights);
   if (qopt_kind(ratio) != QOPT_OP_MULF && qopt_kind(ratio) != QOPT_OP_DIVF)
     return QOPT_NO_VALUE;
@@ -93,8 +108,8 @@ static MlirValue softmax_input(spelling *s, MlirValue weights) {
   MlirValue x = operand_of(shift, 0), peak = per_row(s, operand_of(shift, 1));
   bool matches = qopt_present(x) && qopt_same(reduced(s, total, QOPT_SUM), powers) &&
                  qopt_same(reduced(s, peak, QOPT_MAX), x) &&
-                 (!s->is_safe || qopt_same(operand_of(test, 0), peak));
-  return matches ? step_back(s, x, 2) : QOPT_NO_VALUE;
+                 (!s->is_safe || qopt_same(by_peak, x) || qopt_same(by_any, x));
+  return matches ? step_back(s, x, 2 + qopt_present(by_any)) : QOPT_NO_VALUE;
 }
 
 static MlirValue before_scale(spelling *s, MlirValue x) {

@@ -1,7 +1,13 @@
-"""ONNX Runtime's MatMulNBits, with int8 activations (accuracy_level 4)."""
+"""ONNX Runtime: MatMulNBits with int8 activations (accuracy_level 4), and whole models."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from bench.check import check_close
 from bench.peers.int4 import GROUP, Int4Linear, pack_nibbles
 from bench.spec import THREADS, AbsentError, Prepared, timed
 
@@ -52,3 +58,15 @@ def prepare(linear: Int4Linear) -> Prepared:
     inputs = {"x": linear.input()}
     linear.check(session.run(None, inputs)[0])
     return timed(lambda: session.run(None, inputs), linear.layers)
+
+
+def prepare_model(
+    path: Path, inputs: Mapping[str, NDArray[Any]], expected: NDArray[Any], tolerance: float
+) -> Prepared:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = THREADS
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    check_close(session.run(None, inputs)[0], expected, tolerance)
+    return timed(lambda: session.run(None, inputs))

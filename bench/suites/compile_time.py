@@ -30,15 +30,20 @@ def print_times(backend: str, k: int) -> None:
         work.check(outputs, Role.QOPT if backend == "qopt" else Role.PEER)
 
 
-@functools.cache
-def measure(backend: str, k: int) -> dict[str, float]:
+def run_with_empty_caches(module: str, *arguments: object) -> list[float]:
+    """The numbers that the module prints."""
     with tempfile.TemporaryDirectory() as empty:
         # Inductor keeps its precompiled headers under TMPDIR, whatever its cache folder is.
         environment = {**os.environ, "TMPDIR": empty, "TORCHINDUCTOR_CACHE_DIR": f"{empty}/cache"}
+        environment["QOPT_CACHE_DIR"] = f"{empty}/qopt"
         environment.pop("TORCHINDUCTOR_COMPILE_THREADS", None)
-        command = [sys.executable, "-m", __name__, backend, str(k)]
-        times = subprocess.check_output(command, env=environment).split()
-    return dict(zip(CASES, map(float, times), strict=True))
+        command = [sys.executable, "-m", module, *map(str, arguments)]
+        return [*map(float, subprocess.check_output(command, env=environment).split())]
+
+
+@functools.cache
+def measure(backend: str, k: int) -> dict[str, float]:
+    return dict(zip(CASES, run_with_empty_caches(__name__, backend, k), strict=True))
 
 
 def prepare(backend: str, k: int, case: str) -> Prepared:

@@ -21,6 +21,7 @@ class Module:
         outputs = range(runtime().qopt_entry_num_outputs(code.entry))
         self._inputs = [runtime().qopt_entry_input(code.entry, i).contents for i in inputs]
         self._outputs = [runtime().qopt_entry_output(code.entry, i).contents for i in outputs]
+        self._updated = [i for i in inputs if self._inputs[i].is_updated]
 
     @property
     def report(self) -> Report:
@@ -33,10 +34,11 @@ class Module:
         inputs = (DLTensor * count)(*(each.tensor for each in borrowed))
         shapes = (ctypes.c_int64 * _native.MAX_RANK * len(self._outputs))()
         runtime().qopt_entry_output_shapes(entry, inputs, count, shapes)
-        for spec, each in zip(self._inputs, borrowed, strict=True):
-            if spec.is_updated and not each.is_writable:
+        for i in self._updated:
+            if not borrowed[i].is_writable:
+                name = self._inputs[i].name.decode()
                 raise InvalidArgumentError(
-                    f"input '{spec.name.decode()}' is updated in place, but cannot be written"
+                    f"input '{name}' is updated in place, but cannot be written"
                 )
 
         as_torch = any(map(_tensors.is_torch, arrays))
@@ -48,9 +50,8 @@ class Module:
         ]
         outputs = (DLTensor * len(results))(*(result.tensor for result in results))
         runtime().qopt_entry_call(entry, inputs, count, outputs, len(results))
-        for spec, array in zip(self._inputs, arrays, strict=True):
-            if spec.is_updated and _tensors.is_torch(array):
-                sys.modules["torch"].autograd.graph.increment_version(array)
+        if written := [arrays[i] for i in self._updated if _tensors.is_torch(arrays[i])]:
+            sys.modules["torch"].autograd.graph.increment_version(written)
         values = tuple(result.value() for result in results)
         return values[0] if len(values) == 1 else values
 

@@ -70,12 +70,16 @@ def _describe(
     return DLTensor(address, _CPU, 0, len(shape), _dlpack_type(dtype), axes(*shape), steps)
 
 
+# A decoder passes the same cache tensors for every token.
+_describe_again = functools.lru_cache(maxsize=1024)(_describe)
+
+
 def _borrow_torch(tensor: Any) -> Borrowed:
     torch = sys.modules["torch"]
     if not tensor.is_cpu or tensor.layout != torch.strided or hasattr(tensor, "__tensor_flatten__"):
         raise InvalidArgumentError("a tensor must be a plain strided one, in CPU memory")
     plain = tensor.resolve_neg()
-    description = _describe(plain.data_ptr(), plain.dtype, plain.shape, plain.stride())
+    description = _describe_again(plain.data_ptr(), plain.dtype, plain.shape, plain.stride())
     return Borrowed(description, plain, plain is tensor)
 
 

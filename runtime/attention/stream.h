@@ -70,6 +70,8 @@ static void attend_streaming(const block *b) {
 
   for (tile t = {0}; next_tile(b, &t);) {
     int64_t padded = qopt_round_up(t.count, LANES), next = t.first + TILE_KEYS;
+    if (t.first == 0)
+      prefetch_rows(&b->value, 0, t.count);
     fetch_tile(b->keys, &b->key, &t, padded);
     fetch_tile(b->values, &b->value, &t, padded);
     int64_t ahead = t.count == TILE_KEYS ? qopt_min(TILE_KEYS, b->call->keys - next) : 0;

@@ -51,9 +51,16 @@ static void prefetch_start(const void *data, size_t bytes) {
 }
 
 static void prefetch_strip(const product *job, int64_t strip) {
-  size_t bytes = job->layout.words * QOPT_STRIP_WORD_BYTES;
-  if (job->packed)
-    prefetch_start(job->packed + strip * bytes, bytes);
+  const qopt_layout *layout = &job->layout;
+  if (!job->packed)
+    return;
+  __builtin_prefetch(job->packed + layout->unusual_columns + strip * sizeof(uint64_t));
+  if (layout->w.scales && layout->is_per_column) {
+    size_t scale_bytes = layout->w.groups * QOPT_STRIP * layout->w.scales->bits / 8;
+    prefetch_start(job->packed + layout->scales + strip * scale_bytes, qopt_min(scale_bytes, 1024));
+  }
+  size_t bytes = layout->words * QOPT_STRIP_WORD_BYTES;
+  prefetch_start(job->packed + strip * bytes, bytes);
 }
 
 // ---- Activations ----

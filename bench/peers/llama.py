@@ -1,0 +1,107 @@
+"""llama.cpp on the same Llama weights, with every matrix in Q4_0."""
+
+import ctypes
+import importlib.util
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bench.check import check_close
+from bench.peers.ggml import IGNORE_LOG, TYPES, InitParameters
+from bench.peers.library import load
+from bench.spec import THREADS, AbsentError, Prepared, timed
+
+Array = NDArray[np.float32]
+SIGNATURES = {
+    "ggml_free": "v:p",
+    "ggml_new_tensor_2d": "p:pill",
+    "ggml_set_name": "p:ps",
+    "ggml_get_data": "p:p",
+    "ggml_quantize_chunk": "l:ipplllp",
+    "gguf_init_empty": "p:",
+    "gguf_free": "v:p",
+    "gguf_set_val_str": "v:pss",
+    "gguf_set_val_u32": "v:psi",
+    "gguf_add_tensor": "v:pp",
+    "gguf_write_to_file": "b:psb",
+}
+NAMES = {
+    "model.embed_tokens": "token_embd",
+    "model.norm": "output_norm",
+    "lm_head": "output",
+    "model.layers": "blk",
+    "input_layernorm": "attn_norm",
+    "post_attention_layernorm": "ffn_norm",
+    "self_attn.o_proj": "attn_output",
+    **{f"self_attn.{name}_proj": f"attn_{name}" for name in "qkv"},
+    **{f"mlp.{name}_proj": f"ffn_{name}" for name in ("gate", "up", "down")},
+}
+
+
+def write_model(path: Path, fields: Mapping[str, float], weights: Mapping[str, Array]) -> None:
+    """`fields` are GGUF's, without "llama.". `weights` have transformers' names."""
+    package = importlib.util.find_spec("llama_cpp")
+    if not package or not package.origin:
+        raise AbsentError("llama-cpp-python is not installed")
+    ggml = load(Path(package.origin).parent / "lib" / "libggml-base.so", SIGNATURES)
+    ggml.ggml_init.restype = ctypes.c_void_p
+    ggml.gguf_set_val_f32.argtypes = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_float
+    size = sum(weight.nbytes + 1024 for weight in weights.values())
+    context, file = ggml.ggml_init(InitParameters(size, None, False)), ggml.gguf_init_empty()
+    ggml.gguf_set_val_str(file, b"general.architecture", b"llama")
+    ggml.gguf_set_val_str(file, b"tokenizer.ggml.model", b"none")
+    for key, value in fields.items():
+        setter = ggml.gguf_set_val_u32 if isinstance(value, int) else ggml.gguf_set_val_f32
+        setter(file, f"llama.{key}".encode(), value)
+
+    half = int(fields["rope.dimension_count"]) // 2
+    for name, weight in weights.items():
+        rows, columns = np.atleast_2d(weight).shape
+        if "q_proj" in name or "k_proj" in name:  # It rotates neighbours, not halves.
+            weight = weight.reshape(-1, 2, half, columns).swapaxes(1, 2)
+        for ours, theirs in NAMES.items():
+            name = name.replace(ours, theirs)
+        kind, source = TYPES["q4_0" if rows > 1 else "f32"], np.ascontiguousarray(weight)
+        tensor = ggml.ggml_set_name(
+            ggml.ggml_new_tensor_2d(context, kind, columns, rows), name.encode()
+        )
+        ggml.ggml_quantize_chunk(
+            kind, source.ctypes.data, ggml.ggml_get_data(tensor), 0, rows, columns, None
+        )
+        ggml.gguf_add_tensor(file, tensor)
+    is_written = ggml.gguf_write_to_file(file, bytes(path), False)
+    ggml.gguf_free(file)
+    ggml.ggml_free(context)
+    if not is_written:
+        raise OSError(f"cannot write {path}")
+
+
+def prepare(
+    path: Path, tokens: Sequence[int], start: int, length: int, expected: Array, tolerance: float
+) -> Prepared:
+    """Times reading `tokens[start:]`, with a cache of that length."""
+    import llama_cpp as llama
+
+    llama.llama_log_set(ctypes.cast(IGNORE_LOG, llama.llama_log_callback), ctypes.c_void_p())
+    llama.llama_backend_init()
+    model = llama.llama_model_load_from_file(bytes(path), llama.llama_model_default_params())
+    parameters = llama.llama_context_default_params()
+    parameters.n_ctx, parameters.n_threads, parameters.n_threads_batch = length, THREADS, THREADS
+    context = model and llama.llama_init_from_model(model, parameters)
+    memory = context and llama.llama_get_memory(context)
+    if not context or not memory:
+        raise RuntimeError("llama.cpp cannot load the model")
+
+    def read(begin: int, end: int) -> Array:
+        llama.llama_memory_seq_rm(memory, 0, begin, -1)
+        batch = (llama.llama_token * (end - begin))(*tokens[begin:end])
+        if llama.llama_decode(context, llama.llama_batch_get_one(batch, len(batch))):
+            raise RuntimeError("llama.cpp failed to decode")
+        return np.ctypeslib.as_array(llama.llama_get_logits_ith(context, -1), expected.shape)
+
+    if start:
+        read(0, start)
+    check_close(read(start, len(tokens)), expected, tolerance)
+    return timed(lambda: read(start, len(tokens)))

@@ -1,0 +1,37 @@
+"""python -m bench.perplexity [FORMAT...]: SmolLM2-135M on a fixed text, eager and compiled."""
+
+import sys
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from bench import language_model, pytorch
+
+FORMATS = ("bf16", "fp8", "int8", "mxfp8", "mxfp4", "nvfp4", "da8w4")
+TOKENS = 1024
+TOLERANCE = 0.01
+
+
+def perplexity(model: Any, tokens: Tensor) -> float:
+    logits = model(tokens[:, :-1], use_cache=False).logits[0]
+    return torch.nn.functional.cross_entropy(logits.float(), tokens[0, 1:]).exp().item()
+
+
+def main() -> bool:
+    tokens, agrees = language_model.text(TOKENS + 1, is_small=False), True
+    print("| format | eager | qopt | difference |\n|---|---|---|---|")
+    for name in sys.argv[1:] or FORMATS:
+        torch.compiler.reset()
+        model = language_model.in_format(name, is_small=False)
+        eager = perplexity(model, tokens)
+        compiled = perplexity(pytorch.compile_whole(model, "qopt", strict=True), tokens)
+        print(
+            f"| {name} | {eager:.2f} | {compiled:.2f} | {compiled / eager - 1:+.2%} |", flush=True
+        )
+        agrees &= abs(compiled / eager - 1) <= TOLERANCE
+    return agrees
+
+
+if __name__ == "__main__":
+    sys.exit(0 if main() else 1)
