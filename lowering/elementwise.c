@@ -1,8 +1,10 @@
 #include "lowering/elementwise.h"
 
+#include "dialect/constant.h"
 #include "lowering/formats.h"
 #include "lowering/transcendental.h"
 
+#include <math.h>
 #include <string.h>
 
 /// Calls libm's f64 function for each lane, for the rarer functions and for f64 itself.
@@ -72,6 +74,16 @@ static MlirValue emit_shift(qopt_emitter *e, qopt_op_kind kind, MlirValue x, Mli
                      emit_binary(e, "arith.shli", x, amount), int_like(e, x, 0));
 }
 
+/// x * Inf is x / 0. Of the product, LLVM 22 takes the sign for known even if it is the NaN of
+/// 0 * Inf, and drops the absolute value that encoding and absmax rely on.
+static MlirValue emit_multiply(qopt_emitter *e, MlirOperation op, const MlirValue *operands) {
+  double factor;
+  for (int i = 0; i < 2; i++)
+    if (qopt_match_splat(qopt_operand(op, i), &factor) && isinf(factor))
+      return emit_div(e, operands[1 - i], real_like(e, operands[i], 1 / factor));
+  return emit_mul(e, operands[0], operands[1]);
+}
+
 /// An op whose result may need rounding or wrapping to its format.
 static MlirValue emit_arithmetic(qopt_emitter *e, MlirOperation op, const MlirValue *operands) {
   qopt_op_kind kind = qopt_kind(op);
@@ -83,6 +95,8 @@ static MlirValue emit_arithmetic(qopt_emitter *e, MlirOperation op, const MlirVa
     return qopt_present(inlined) ? inlined : call_libm(e, kind, operands, count);
   }
   switch (kind) {
+  case QOPT_OP_MULF:
+    return emit_multiply(e, op, operands);
   case QOPT_OP_RSQRT:
     return emit_div(e, real_like(e, x, 1), emit_unary(e, "math.sqrt", x));
   case QOPT_OP_DIVSI:
