@@ -72,8 +72,8 @@ qopt_op_kind qopt_kind(MlirOperation op) {
 
 qopt_op_class qopt_class(MlirOperation op) {
   qopt_op_kind kind = qopt_kind(op);
-  if (kind == QOPT_OP_BITCAST &&
-      qopt_count_of(qopt_operand(op, 0)) != qopt_count_of(qopt_result(op)))
+  if (kind == QOPT_OP_BITCAST && qopt_format_bytes(qopt_format_of(qopt_operand(op, 0)), 2) !=
+                                     qopt_format_bytes(qopt_format_of(qopt_result(op)), 2))
     return QOPT_CLASS_OTHER;
   return infos[kind].op_class;
 }
@@ -93,9 +93,9 @@ bool qopt_is_inexact(MlirOperation op) {
   qopt_op_kind kind = qopt_kind(op);
   if (kind >= QOPT_OP_EXP && kind <= QOPT_OP_POWF)
     return true;
-  bool is_sum = (infos[kind].op_class == QOPT_CLASS_LIBRARY && kind != QOPT_OP_SCATTER) ||
-                ((kind == QOPT_OP_REDUCE || kind == QOPT_OP_POOL) &&
-                 qopt_reduce_kind_of(op) == QOPT_SUM);
+  bool is_sum =
+      (infos[kind].op_class == QOPT_CLASS_LIBRARY && kind != QOPT_OP_SCATTER) ||
+      ((kind == QOPT_OP_REDUCE || kind == QOPT_OP_POOL) && qopt_reduce_kind_of(op) == QOPT_SUM);
   return is_sum && qopt_format_is_float(qopt_format_of(qopt_result(op)));
 }
 

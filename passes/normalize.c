@@ -67,7 +67,8 @@ static bool is_reread_as_itself(qopt_match *m) {
   MlirOperation bitcast = qopt_op_arg(m, 1);
   return qopt_kind(bitcast) == QOPT_OP_BITCAST &&
          !qopt_type_problem(mlirValueGetType(qopt_value_arg(m, 0))) &&
-         qopt_count_of(qopt_value_arg(m, 0)) == qopt_count_of(qopt_result(bitcast));
+         qopt_format_bytes(qopt_format_of(qopt_value_arg(m, 0)), 2) ==
+             qopt_format_bytes(qopt_format_of(qopt_result(bitcast)), 2);
 }
 
 static MlirValue narrow_scale(MlirOperation op) {

@@ -38,3 +38,12 @@ func.func @max_of_floats(%q: tensor<?xf8E4M3FN, ["n"]>) -> tensor<1xf8E4M3FN> {
   %back = "qopt.quantize"(%max, %s) {quantizer = #e4m3} : (tensor<1xf32>, tensor<1xf32>) -> tensor<1xf8E4M3FN>
   return %back : tensor<1xf8E4M3FN>
 }
+
+// Equal counts do not make a bitcast between widths elementwise.
+// RUN: qopt-run %s --check --entry widths
+func.func @widths(%x: tensor<0x6xf32>) -> (tensor<0x2x12xui8>, tensor<0x2x6xi16>) {
+  %split = "qopt.reshape"(%x) : (tensor<0x6xf32>) -> tensor<0x2x3xf32>
+  %bytes = "qopt.bitcast"(%split) : (tensor<0x2x3xf32>) -> tensor<0x2x12xui8>
+  %pairs = "qopt.bitcast"(%bytes) : (tensor<0x2x12xui8>) -> tensor<0x2x6xi16>
+  return %bytes, %pairs : tensor<0x2x12xui8>, tensor<0x2x6xi16>
+}
