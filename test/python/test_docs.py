@@ -1,0 +1,37 @@
+"""The examples and the names in the manual are those of the product."""
+
+import re
+
+import pytest
+
+from tool_support import ROOT, tool
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def test_the_dialect_example_runs(tmp_path):
+    (tmp_path / "example.mlir").write_text(blocks(ROOT / "docs/dialect.md", "mlir")[0])
+    assert "bit-identical" in tool("run", tmp_path / "example.mlir", "--check")
+
+
+def test_the_readme_example_runs(capsys):
+    exec(blocks(ROOT / "README.md", "python")[0], {})
+    assert "i4.dot-" in capsys.readouterr().out
+
+
+def test_every_listed_rewrite_can_be_disabled(tmp_path):
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/passes.md").read_text(), re.MULTILINE)
+    names = re.findall(r"`([a-z0-9-]+)`", " ".join(rows))
+    assert "concat-linear" in names
+    (tmp_path / "empty.mlir").write_text("")
+    tool("opt", tmp_path / "empty.mlir", f"--disable-rewrite={','.join(names)}")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
