@@ -9,9 +9,8 @@
 // FOLD: seed {{[0-9]+}} mismatched:
 // FOLD: passed, 1 mismatched, 0 refused, 0 crashed
 
-// The failure shrinks to the two casts that the fold merged.
+// The failure shrinks to one argument and the two casts that the fold merged.
 // RUN: cat %t/seed-*.mlir | FileCheck %s --check-prefix=SHRUNK
-// SHRUNK:      func.func @main(
-// SHRUNK-NEXT:   "qopt.cast"
-// SHRUNK-NEXT:   "qopt.cast"
-// SHRUNK-NEXT:   return
+// SHRUNK:         func.func @main(%arg0: tensor<{{[^>]*}}>) ->
+// SHRUNK-COUNT-2:   "qopt.cast"
+// SHRUNK-NEXT:      return
