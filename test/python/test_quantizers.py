@@ -14,7 +14,7 @@ from torch._dynamo.testing import CompileCounter, EagerAndRecordGraphs
 
 import qopt
 import recipe_model as model
-from qopt import recipe
+from qopt import _tensors, recipe
 from qopt._torch import ops
 from torch_checks import assert_close, assert_same_bits
 
@@ -308,6 +308,7 @@ def test_equal_values_share_code_and_memory():
             with torch.no_grad(), qopt.autocast(recipe=recipe.MXFP8BlockScaling()):
                 if i % 10 == 0:
                     function(quantizer)
+        _tensors._describe_again.cache_clear()  # It is bounded, and keyed by address.
         gc.collect()
         sys._clear_type_cache()  # It keeps the names that torch looks up.
         return ops._compiled.cache_info().misses
