@@ -48,7 +48,7 @@ def quantize(kind: str, path: Path) -> None:
 
     model = onnx.load(download("onnx/model.onnx"))
     if kind == "static":
-        # Quantizing every operator, mask included, leaves nothing of the embeddings.
+        # With every operator quantized, the result is 84% away from the unquantized one.
         quantization.quantize_static(model, path, Calibration(), op_types_to_quantize=["MatMul"])
     elif kind == "dynamic":
         quantization.quantize_dynamic(model, path)
@@ -70,9 +70,10 @@ def quantized(kind: str) -> Path:
 
 
 def run_once(path: str | Path, feed: dict[str, NDArray[np.int64]]) -> NDArray[np.float32]:
-    """With one thread, so that no pool is left spinning beside the contenders."""
+    """The graph as written, one operator at a time. One thread leaves no pool spinning."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     return np.asarray(onnxruntime.InferenceSession(path, options).run(None, feed)[0])
