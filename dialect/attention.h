@@ -18,7 +18,7 @@ typedef struct qopt_attention_operands {
 } qopt_attention_operands;
 
 /// The result is f32, [B, M, H, E]: the layout in which the next layer reads it.
-MlirValue qopt_attention(qopt_builder *b, qopt_attention_operands operands);
+MlirValue qopt_attention(qopt_builder *b, qopt_attention_operands a);
 /// The same in `format`, as [B, H, M, E].
 MlirValue qopt_attention_by_head(qopt_builder *b, qopt_attention_operands operands,
                                  qopt_format format);

@@ -162,7 +162,7 @@ static bool match(MlirOperation matmul, spelling *s) {
     s->is_rounded |= !qopt_attention_computes_in(qopt_format_of(qopt_operand(s->scores, i))) ||
                      !qopt_attention_computes_in(qopt_format_of(qopt_operand(matmul, i)));
   }
-  return qopt_last_dim(scores) == s->keys &&
+  return scores.rank >= 2 && weights.rank >= 2 && qopt_last_dim(scores) == s->keys &&
          scores.dims[scores.rank - 2] == weights.dims[weights.rank - 2] &&
          qopt_shape_of(qopt_operand(s->scores, 1)).rank == scores.rank &&
          qopt_shape_of(qopt_operand(matmul, 1)).rank == weights.rank;

@@ -9,6 +9,8 @@ static MlirValue with_four_axes(aten_node *n, MlirValue x, qopt_dim heads, qopt_
                                 qopt_dim columns) {
   qopt_shape shape = n->shape;
   int rank = shape.rank;
+  if (rank < 2)
+    aten_reject(n, "its result needs at least two axes");
   shape.dims[rank - 1] = columns;
   shape.dims[rank - 2] = rows;
   if (rank > 2)
@@ -27,7 +29,7 @@ static MlirValue attention(aten_node *n) {
             value = aten_value(n, "value");
   MlirValue mask = aten_optional(n, "attn_mask");
   qopt_shape q = qopt_shape_of(query), k = qopt_shape_of(key), v = qopt_shape_of(value);
-  if (q.rank < 2 || k.rank < 2 || v.rank < 2 || n->shape.rank < 2)
+  if (q.rank < 2 || k.rank < 2 || v.rank < 2)
     aten_reject(n, "its operands need at least two axes");
   if (aten_real(n, "dropout_p", 0) != 0)
     aten_refuse(n, "it draws random numbers; call eval() on the model");

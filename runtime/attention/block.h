@@ -25,7 +25,7 @@ typedef struct block {
   int rows;
   matrix query, key, value, mask; ///< The first and the last have their rows below.
   const char *query_rows[BLOCK_ROWS], *mask_rows[BLOCK_ROWS];
-  int64_t positions[BLOCK_ROWS];
+  int64_t positions[BLOCK_ROWS], last_position;
   float *out_rows[BLOCK_ROWS];
   /// In the worker's workspace. The regime decides how `queries` and `sums` are laid out.
   f32v *queries, *sums, *keys, *values, *spare;
@@ -132,7 +132,7 @@ static uint64_t unmasked_keys(const block *b, tile *t, int row, int count) {
 /// Moves `t` on to the next tile of which some row sees a key. It starts zeroed.
 static bool next_tile(const block *b, tile *t) {
   const qopt_attention_call *call = b->call;
-  int64_t end = call->is_causal ? qopt_min(call->keys, b->positions[b->rows - 1] + 1) : call->keys;
+  int64_t end = call->is_causal ? qopt_min(call->keys, b->last_position + 1) : call->keys;
   for (t->first += t->count ? TILE_KEYS : 0; t->first < end; t->first += TILE_KEYS) {
     int count = (int)qopt_min(TILE_KEYS, end - t->first);
     uint64_t some = 0, all = UINT64_MAX, unmasked = low_bits(count);

@@ -26,7 +26,7 @@ static void aim(block *b, const qopt_attention_job *job, int64_t index, int64_t 
   b->rows = (int)qopt_min(BLOCK_ROWS, job->rows - first);
   for (int row = 0; row < b->rows; row++) {
     int64_t head = key_head * job->group + member;
-    b->positions[row] = position;
+    b->positions[row] = b->last_position = position;
     b->query_rows[row] = row_of(&call->query, &b->query, batch, head, position);
     b->mask_rows[row] = row_of(&call->mask, &b->mask, batch, head, position);
     b->out_rows[row] =

@@ -82,9 +82,9 @@ INLINE void fetch_words(f32v *to, const matrix *m, const char *from) {
 static void fetch_queries(const block *b, int vectors) {
   int64_t stride = b->query.vectors;
   for (int64_t v = 0; v < vectors; v++) {
-    for (int i = 0; i < LANES; i++) // Spare lanes repeat the last row.
+    for (int i = 0; i < LANES; i++) // Spare lanes repeat the first row.
       fetch_words(b->spare + i * stride, &b->query,
-                  b->query_rows[qopt_min(v * LANES + i, b->rows - 1)]);
+                  b->query_rows[v * LANES + i < b->rows ? v * LANES + i : 0]);
     for (int64_t d = 0; d < qopt_ceil_div(stride, PER_WORD); d++)
       transpose_square(b->queries + d * LANES * BLOCK_VECTORS + v, BLOCK_VECTORS, b->spare + d,
                        stride);
@@ -159,7 +159,7 @@ static f32v mask_scores(const block *b, const tile *t, int v, column *scores) {
 /// Replaces the scores with words of weights, and returns by what the old sums shrink.
 static f32v weigh_rows(const block *b, const tile *t, int v, softmax *s, column *scores) {
   f32v shrink, shift = raise_peak(s, mask_scores(b, t, v, scores), &shrink), total = {0};
-  if (t->count % 2)
+  if (t->count % 2 == 1)
     scores[t->count][v] = splat_float(-INFINITY);
   for (int key = 0, count = t->count; key < count; key += 2) {
     f32v even = exponential(scores[key][v] - shift), odd = exponential(scores[key + 1][v] - shift);
