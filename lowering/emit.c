@@ -91,6 +91,12 @@ MlirValue emit_dim(qopt_emitter *e, qopt_dim dim) {
   return sum;
 }
 
+MlirValue emit_opaque(qopt_emitter *e, MlirValue x) {
+  return qopt_build(&e->b, "llvm.inline_asm", QOPT_OPERANDS(x), QOPT_RESULT(type_of(x)),
+                    .attrs = {{"asm_string", qopt_string_attr(e->b.mlir, "")},
+                              {"constraints", qopt_string_attr(e->b.mlir, "=r,0")}});
+}
+
 MlirValue emit_lane_numbers(qopt_emitter *e, MlirType element, int lanes) {
   MlirAttribute numbers[MAX_LANES];
   for (int i = 0; i < lanes; i++)

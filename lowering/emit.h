@@ -42,6 +42,8 @@ static inline MlirValue int_like(qopt_emitter *e, MlirValue like, int64_t value)
 static inline MlirValue real_like(qopt_emitter *e, MlirValue like, double value) {
   return emit_real(e, type_of(like), value);
 }
+/// The same scalar integer, of which LLVM can then assume nothing.
+MlirValue emit_opaque(qopt_emitter *e, MlirValue x);
 /// 0, 1, 2, ... in i32 or i64.
 MlirValue emit_lane_numbers(qopt_emitter *e, MlirType element, int lanes);
 

@@ -24,6 +24,7 @@ static void initialize(void) {
   LLVMInitializeX86Target();
   LLVMInitializeX86TargetMC();
   LLVMInitializeX86AsmPrinter();
+  LLVMInitializeX86AsmParser();
 }
 
 void qopt_initialize_llvm(void) {

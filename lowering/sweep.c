@@ -42,6 +42,10 @@ static qopt_range scale_range(qopt_emitter *e, qopt_range rows, qopt_dim length)
 }
 
 static MlirValue first_lanes(qopt_emitter *e, MlirValue count, int lanes) {
+  // With AVX-512, LLVM 22 turns a narrowing store under a constant mask of one lane into a scalar
+  // store of the wide type, which runs past the buffer. So it must not see the count.
+  if (e->isa >= QOPT_ISA_AVX512)
+    count = emit_opaque(e, count);
   return emit_compare(e, QOPT_CMPI_LT, emit_lane_numbers(e, e->i32, lanes),
                       emit_splat(e, emit_resize(e, count, e->i32, false), lanes));
 }
