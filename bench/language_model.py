@@ -31,7 +31,9 @@ class PackedInt4Linear(nn.Module):
         self.affine = nn.Buffer(affine.transpose(0, 1).contiguous().bfloat16())
 
     def forward(self, x: Tensor) -> Tensor:
-        y = torch._weight_int4pack_mm_for_cpu(x.flatten(0, -2), self.codes, GROUP, self.affine)
+        y: Tensor = torch._weight_int4pack_mm_for_cpu(
+            x.flatten(0, -2), self.codes, GROUP, self.affine
+        )
         return y.unflatten(0, x.shape[:-1])
 
 

@@ -96,7 +96,8 @@ class Program:
         borrowed = [_tensors.borrow(array) for array in inputs]
         tensors = (_native.DLTensor * len(inputs))(*(each.tensor for each in borrowed))
         named = [(name.encode(), _tensors.borrow(weight)) for name, weight in originals.items()]
-        weights = (_native.OriginalWeight * len(named))(*((n, w.tensor) for n, w in named))
+        pairs = [_native.OriginalWeight(name, weight.tensor) for name, weight in named]
+        weights = (_native.OriginalWeight * len(pairs))(*pairs)
         arguments = entry and entry.encode(), tensors, len(tensors), weights, len(weights)
         measure = compiler().qopt_program_measure_error
         return Report(_native.written(measure, self._handle, *arguments))

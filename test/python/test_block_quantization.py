@@ -33,7 +33,9 @@ def share_of_different_bytes(actual, expected):
 def awkward(dtype, rows=64):
     """Blocks of every magnitude, some with zeros, subnormals, Inf, NaN or almost a power of two."""
     info = torch.finfo(dtype)
-    exponents = torch.randint(*((-26, 14) if dtype == torch.float16 else (-140, 126)), (rows * 8, 1))
+    exponents = torch.randint(
+        *((-26, 14) if dtype == torch.float16 else (-140, 126)), (rows * 8, 1)
+    )
     x = (torch.randn(rows * 8, 32, dtype=torch.float64).clamp(-1, 1) * 2.0**exponents).to(dtype)
     x[::2, 3] = (2.0 ** (exponents[::2, 0] + 1.0) * (1 - info.eps / 2)).to(dtype)
     x[1], x[3], x[5] = 0, -0.0, info.smallest_normal / 4

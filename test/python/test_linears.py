@@ -37,7 +37,9 @@ def test_every_route_gives_the_same_kernels(name, tmp_path):
     for report in reports:
         assert launches(report) == launches(reports[0])
         assert not any("qopt.dequantize" in k["ops"] for k in report.to_dict()["kernels"])
-        assert set(matmuls(report)) <= {"i4" if "int4" in name else "i8" if "int8" in name else "e4m3"}
+        assert set(matmuls(report)) <= {
+            "i4" if "int4" in name else "i8" if "int8" in name else "e4m3"
+        }
     if name == "int8_dynamic_int4_qkv":
         assert [kind for kind, _ in launches(reports[0])] == ["fused", "matmul"]
 
