@@ -111,7 +111,12 @@ def test_idioms_are_raised_and_bit_identical(name, dtype):
     module = qopt.compile(program)
     assert kernels(module.report) == ["fused"]
     assert {rewrite, "raise-quantize"} <= applied(module.report)
-    compare_all(module(x), program.module()(x))
+    actual, expected = module(x), program.module()(x)
+    if name == "nvfp4":
+        # A NaN element times its NaN scale keeps either payload, which torchao's FP4 code shows.
+        for codes in (actual[1], expected[1]):
+            codes[x.isnan().unflatten(-1, (-1, 2)).any(-1)] = 0
+    compare_all(actual, expected)
 
 
 def add_rmsnorm(x, y):
