@@ -34,7 +34,7 @@ class PackedInt4Linear(nn.Module):
         y: Tensor = torch._weight_int4pack_mm_for_cpu(
             x.flatten(0, -2), self.codes, GROUP, self.affine
         )
-        return y.unflatten(0, x.shape[:-1])
+        return y.reshape(*x.shape[:-1], -1)
 
 
 @functools.cache
