@@ -1,6 +1,16 @@
 // A qopt.embedding_bag, as one call of qopt_bag_run.
+#include "dialect/constant.h"
 #include "dialect/library.h"
 #include "lowering/entry.h"
+#include "runtime/memory.h"
+
+/// On small pages, nearly every lookup in a large table misses the TLB.
+static void speed_up_lookups(qopt_entry_writer *w, MlirValue table) {
+  MlirOperation constant = qopt_produced_by(qopt_skip_reshapes(table), QOPT_OP_CONSTANT);
+  const void *data = qopt_present(constant) ? qopt_constant_data(w->e.b.context, constant) : NULL;
+  if (data)
+    qopt_move_to_huge_pages(data, qopt_bytes_of(table));
+}
 
 void emit_embedding_bag(qopt_entry_writer *w, MlirOperation op) {
   qopt_emitter *e = &w->e;
@@ -11,6 +21,7 @@ void emit_embedding_bag(qopt_entry_writer *w, MlirOperation op) {
     w->failed |= !qopt_op_error(op, "has no kernel: %s", problem.text);
     return;
   }
+  speed_up_lookups(w, operands.table.codes);
   MlirValue fields[QOPT_WORDS(qopt_bag)];
   emit_fields(e, fields, &bag, sizeof bag);
   MlirValue data[QOPT_WORDS(qopt_bag_data)] = {

@@ -8,11 +8,21 @@
 
 enum { HUGE_PAGE = 2 << 20 };
 
-void qopt_advise_huge_pages(void *data, size_t bytes) {
+/// Only a hint, so failure is fine.
+static void advise(const void *data, size_t bytes, int advice) {
   uintptr_t begin = ((uintptr_t)data + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
   uintptr_t end = ((uintptr_t)data + bytes) / HUGE_PAGE * HUGE_PAGE;
   if (begin < end)
-    madvise((void *)begin, end - begin, MADV_HUGEPAGE); // Only a hint, so failure is fine.
+    madvise((void *)begin, end - begin, advice);
+}
+
+void qopt_advise_huge_pages(void *data, size_t bytes) {
+  advise(data, bytes, MADV_HUGEPAGE);
+}
+
+void qopt_move_to_huge_pages(const void *data, size_t bytes) {
+  const int collapse = 25; // MADV_COLLAPSE, from Linux 6.1, which older headers lack.
+  advise(data, bytes, collapse);
 }
 
 void *qopt_allocate(size_t bytes) {
