@@ -1,15 +1,24 @@
 """The seven da8w4 linears of a transformer layer, with and without concat-linear. Per layer."""
 
 import functools
-from collections.abc import Iterator
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
 
 from torch import Tensor, nn
+from torch.export import ExportedProgram, export
 from torch.nn import functional
 
+import qopt
 from bench import pytorch, quantizers
 from bench.peers.native import dense_ceiling, read_ceiling
-from bench.spec import Row, Settings, Target
+from bench.spec import Contender, Prepared, Role, Row, Settings, Target
+
+RUN = Path(os.environ.get("QOPT_BUILD_DIR") or Path(__file__).parents[2] / "build") / "bin/qopt-run"
 
 
 @dataclass(frozen=True)
@@ -18,11 +27,15 @@ class Shape:
     key_value: int
     intermediate: int
     depth: int
+    is_library: bool = False
+    """Timed as a compiled library. For a small layer, PyTorch's checks of the weights at every
+    call take longer than the linears do."""
 
 
 MODELS = {
     "llama-3.1-8b": Shape(4096, 1024, 14336, 32),
     "smollm2-135m": Shape(576, 192, 1536, 30),
+    "smollm2-135m-library": Shape(576, 192, 1536, 30, is_library=True),
 }
 OFF = "qopt, unmerged"
 
@@ -46,12 +59,42 @@ class Layer(nn.Module):
 
 
 def build_layer(shape: Shape, width: int) -> nn.Module:
-    return quantizers.da8w4(Layer(shape))
+    layer = Layer(shape)
+    if not shape.is_library:
+        return quantizers.da8w4(layer)
+    qopt.quantize_(layer, "da8w4")
+    return layer
+
+
+@functools.lru_cache(maxsize=1)
+def exported(build: Callable[[], pytorch.Workload]) -> tuple[pytorch.Workload, ExportedProgram]:
+    work = build()
+    assert isinstance(work.model, nn.Module)
+    return work, export(work.model, tuple(work.inputs[0]))
+
+
+def library(build: Callable[[], pytorch.Workload], name: str = "qopt", **options: Any) -> Contender:
+    def prepare() -> Prepared:
+        work, program = exported(build)
+        module, folder = qopt.compile(program, **options), tempfile.TemporaryDirectory()
+        flat = module(*work.inputs[0])
+        each = len(flat) // len(work.inputs[0])
+        work.check([flat[i : i + each] for i in range(0, len(flat), each)], Role.QOPT)
+        module.save(f"{folder.name}/model.so")
+
+        def sample() -> float:
+            command = [str(RUN), f"{folder.name}/model.so", "--bench"]
+            words = subprocess.check_output(command, text=True).split()
+            return float(words[words.index("median") + 1]) * 1e-6 / work.units
+
+        return Prepared(sample)
+
+    return Contender(name, prepare, Role.QOPT)
 
 
 def rows(settings: Settings) -> Iterator[Row]:
     for name, shape in MODELS.items() if not settings.is_capped else ():
-        shape = Shape(128, 64, 256, 2) if settings.is_small else shape
+        shape = Shape(128, 64, 256, 2, shape.is_library) if settings.is_small else shape
         weights = shape.hidden * (2 * shape.hidden + 2 * shape.key_value + 3 * shape.intermediate)
         size = weights * (0.5 + 4 / 32)
         layer = functools.partial(build_layer, shape)
@@ -59,12 +102,13 @@ def rows(settings: Settings) -> Iterator[Row]:
             count = min(settings.layers(m, size), shape.depth)
             # A last-bit difference in gate or up can flip one of the codes that `down` reads.
             build = pytorch.layer_workload(layer, shape.hidden, count, m, tolerance=0.01)
+            contender = library if shape.is_library else pytorch.qopt
             contenders = [
-                pytorch.qopt(build),
-                pytorch.qopt(build, OFF, disable=["concat-linear"]),
+                contender(build),
+                contender(build, OFF, disable=["concat-linear"]),
                 read_ceiling(size, settings)
                 if m == 1
                 else dense_ceiling("int8", m, shape.hidden, weights),
             ]
-            ratio = 1 / 0.95 if (name, m) == ("smollm2-135m", 1) else 1
+            ratio = 1 / 0.95 if name.startswith("smollm2") and m == 1 else 1
             yield Row(name, m, contenders, [Target(round(ratio, 3), [OFF])])
