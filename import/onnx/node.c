@@ -8,21 +8,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-void onnx_refuse(onnx_node *n, const char *format, ...) {
+void onnx_abandon(onnx_node *n, qopt_status status, const char *format, ...) {
   va_list args;
   va_start(args, format);
   vsnprintf(n->reason.text, sizeof n->reason.text, format, args);
   va_end(args);
-  n->status = QOPT_UNSUPPORTED;
-  longjmp(n->escape, 1);
-}
-
-void onnx_reject(onnx_node *n, const char *format, ...) {
-  va_list args;
-  va_start(args, format);
-  vsnprintf(n->reason.text, sizeof n->reason.text, format, args);
-  va_end(args);
-  n->status = QOPT_INVALID_ARGUMENT;
+  n->status = status;
   longjmp(n->escape, 1);
 }
 

@@ -49,12 +49,13 @@ typedef struct onnx_node {
   qopt_label reason;
 } onnx_node;
 
+/// Records why the node cannot be converted, and jumps back to the loop over the nodes.
+_Noreturn void onnx_abandon(onnx_node *n, qopt_status status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
 /// Gives up on a valid node that qopt cannot express.
-_Noreturn void onnx_refuse(onnx_node *n, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+#define onnx_refuse(n, ...) onnx_abandon(n, QOPT_UNSUPPORTED, __VA_ARGS__)
 /// Gives up on a node that breaks ONNX's rules.
-_Noreturn void onnx_reject(onnx_node *n, const char *format, ...)
-    __attribute__((format(printf, 2, 3)));
+#define onnx_reject(n, ...) onnx_abandon(n, QOPT_INVALID_ARGUMENT, __VA_ARGS__)
 /// Zeroed memory that lasts until the node is done.
 void *onnx_scratch(onnx_node *n, size_t count, size_t size);
 

@@ -117,9 +117,9 @@ static MlirValue reshape(onnx_node *n) {
     return onnx_reshape(n, x, shape);
   qopt_dim count = qopt_count_of(x), others = qopt_shape_count(shape);
   if (!qopt_equate_multiple(&n->model->equations, count, others))
-    (qopt_dim_is_static(count) ? onnx_reject : onnx_refuse)(n, "cannot show that %s divides %s",
-                                                            qopt_print_dim(others).text,
-                                                            qopt_print_dim(count).text);
+    onnx_abandon(n, qopt_dim_is_static(count) ? QOPT_INVALID_ARGUMENT : QOPT_UNSUPPORTED,
+                 "cannot show that %s divides %s", qopt_print_dim(others).text,
+                 qopt_print_dim(count).text);
   shape.dims[inferred] = qopt_dim_exact_div(count, others);
   return onnx_reshape(n, x, shape);
 }
