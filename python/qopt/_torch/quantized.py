@@ -138,9 +138,10 @@ class Quantizer:
         group: Any = None,
     ) -> tuple[QuantizedTensor | None, QuantizedTensor | None]:
         """The rowwise and the columnwise copy of the matrix `x`, each if it is asked for."""
-        return self.quantize(x, False) if rowwise else None, self.quantize(
-            x, True
-        ) if columnwise else None
+        return (
+            self.quantize(x, False) if rowwise else None,
+            self.quantize(x, True) if columnwise else None,
+        )
 
     def __call__(
         self, x: Tensor, *, step: Tensor | None = None, amax_reduction_group: Any = None
