@@ -8,6 +8,7 @@ project(qopt VERSION 0.1.0 LANGUAGES C)
 option(QOPT_BUILD_COMPILER "Build libqopt and the tools, not only the runtime" ON)
 option(QOPT_BUILD_TESTS "Build the C tests" ON)
 option(QOPT_WERROR "Treat warnings as errors" OFF)
+option(QOPT_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 set(QOPT_ENV "${PROJECT_SOURCE_DIR}/build/env" CACHE PATH "The prefix that holds oneDNN and DLPack")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -24,6 +25,13 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 # The numerics contract forbids fusing a multiply into an add behind our back.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off
                     $<$<BOOL:${QOPT_WERROR}>:-Werror>)
+if(QOPT_SANITIZE)
+  # The check of function types reads a tag in front of the callee, which generated code lacks.
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize=function -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+else() # A sanitizer's own symbols come from the executable.
+  add_link_options(LINKER:--no-undefined)
+endif()
 add_compile_definitions(_GNU_SOURCE)
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include
                     ${PROJECT_BINARY_DIR}/include)

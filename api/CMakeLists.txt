@@ -7,6 +7,6 @@ set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_libraries(qopt PUBLIC qopt_runtime PRIVATE ${components})
 target_compile_definitions(qopt PRIVATE QOPT_VERSION="${PROJECT_VERSION}"
                            QOPT_MLIR_PDLL="${QOPT_MLIR_PDLL}")
-target_link_options(qopt PRIVATE LINKER:--version-script=${exports} LINKER:--no-undefined
-                    LINKER:--build-id LINKER:--gc-sections LINKER:-z,nodelete)
+target_link_options(qopt PRIVATE LINKER:--version-script=${exports} LINKER:--build-id
+                    LINKER:--gc-sections LINKER:-z,nodelete)
 set_target_properties(qopt PROPERTIES SOVERSION 1 EXPORT_NAME compiler LINK_DEPENDS ${exports})

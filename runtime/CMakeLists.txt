@@ -3,7 +3,7 @@ add_library(qopt_runtime SHARED
   quantizer.c recipe.c status.c stopwatch.c tensor.c)
 set_target_properties(qopt_runtime PROPERTIES SOVERSION 1 EXPORT_NAME runtime)
 # Threads that end after dlclose still run our destructors, so the library stays loaded.
-target_link_options(qopt_runtime PRIVATE LINKER:-z,nodelete LINKER:--no-undefined)
+target_link_options(qopt_runtime PRIVATE LINKER:-z,nodelete)
 target_link_libraries(qopt_runtime PRIVATE m gomp Threads::Threads ${CMAKE_DL_LIBS})
 add_subdirectory(matmul)
 add_subdirectory(attention)

@@ -27,9 +27,10 @@ void qopt_conv_describe(const qopt_conv *conv, qopt_isa isa, char *name, size_t 
 qopt_status qopt_conv_pack(const qopt_conv *conv, const qopt_conv_data *w, void *packed) {
   const qopt_matmul *matmul = &conv->matmul;
   int64_t size = (int64_t)qopt_format_bytes(matmul->w.format, 1), height = conv->axes[0].size;
-  uint8_t *dense = calloc(matmul->n * matmul->k, size);
+  uint8_t *dense = qopt_allocate(matmul->n * matmul->k * size);
   if (!dense)
-    return qopt_fail(QOPT_OUT_OF_MEMORY, "cannot allocate a convolution's weights");
+    return QOPT_OUT_OF_MEMORY;
+  memset(dense, 0, matmul->n * matmul->k * size);
   for (int64_t line = 0; line < matmul->n * height; line++) {
     int64_t first = line / height * w->strides[0] + line % height * w->strides[1];
     qopt_copy_pixels(size, (const uint8_t *)w->codes + first * size, &w->strides[2],
