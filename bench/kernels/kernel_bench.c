@@ -31,6 +31,7 @@ static const struct {
     {"int8", {QOPT_U8, QOPT_F32, 0, 0, QOPT_I32}, {QOPT_I8, QOPT_F32, 1}},
     {"bf16-int8", {QOPT_BF16}, {QOPT_I8, QOPT_F32, 1}},
     {"da8w4", {QOPT_I8, QOPT_F32, 1, 0, QOPT_I8}, {QOPT_I4, QOPT_BF16, 1, 32}},
+    {"i8-i4", {QOPT_I8, QOPT_F32, 1}, {QOPT_I4, QOPT_BF16, 1, 32}},
     {"da8w4-f32", {QOPT_I8, QOPT_F32, 1, 0, QOPT_I8}, {QOPT_I4, QOPT_F32, 1, 32}},
     {"bf16-int4", {QOPT_BF16}, {QOPT_U4, QOPT_BF16, 1, 32, QOPT_U8}},
     {"bf16-mxfp4", {QOPT_BF16}, {QOPT_E2M1, QOPT_E8M0, 1, 32}},

@@ -118,31 +118,38 @@ INLINE tables load_tables(qopt_decoder decoder, const qopt_codec *codec) {
     with.vectors[0] = splat((0x8000U | 0x7F00U >> with.shift) * 0x00010001);
     with.factor = (float)(1 << (15 - codec->bias));
   } else if (decoder == QOPT_DECODE_FLOAT4) {
-    with.vectors[0] = load(codec->values);
 #if LANES == 8
-    with.vectors[0] ^= (u32v){0, 1, 2, 3, 4, 5, 6, 7} << 28;
+    with.vectors[0] = (u32v)_mm256_broadcastsi128_si256(_mm_load_si128((void *)codec->bf16_low));
+    with.vectors[1] = (u32v)_mm256_broadcastsi128_si256(_mm_load_si128((void *)codec->bf16_high));
+#else
+    with.vectors[0] = load(codec->values);
 #endif
   }
   return with;
 }
 
-/// The value of the lowest four bits of each lane.
-INLINE u32v float4_values(const tables *with, u32v codes) {
+/// The value of element `step` of each word of 4-bit floats.
+INLINE u32v float4_values(const tables *with, u32v words, int step) {
 #if LANES == 16
-  return (u32v)_mm512_permutexvar_epi32((__m512i)codes, (__m512i)with->vectors[0]);
+  return (u32v)_mm512_permutexvar_epi32((__m512i)(words >> step * 4), (__m512i)with->vectors[0]);
 #elif LANES == 8
-  // The xor brings in the sign, and cancels the index bits that the table holds for that purpose.
-  return (u32v)_mm256_permutevar8x32_epi32((__m256i)with->vectors[0], (__m256i)codes) ^ codes << 28;
+  // Looking up the two bytes of a bf16 serves 32 codes at once, and crosses no 128 bits.
+  __m256i codes = (__m256i)((u32v)sort_halves_locally(words) >> step % 2 * 4 & 0x0F0F0F0F);
+  __m256i low = _mm256_shuffle_epi8((__m256i)with->vectors[0], codes);
+  __m256i high = _mm256_shuffle_epi8((__m256i)with->vectors[1], codes);
+  u32v pairs = (u32v)(step / 4 ? _mm256_unpackhi_epi8(low, high) : _mm256_unpacklo_epi8(low, high));
+  return step / 2 % 2 ? pairs & 0xFFFF0000 : pairs << 16;
 #else
   (void)with;
-  return (u32v)finite_values(codes, 8, 1, 1);
+  return (u32v)finite_values(words >> step * 4, 8, 1, 1);
 #endif
 }
 
 INLINE u32v decode(qopt_decoder decoder, const tables *with, u32v words, u32v zeros, int step) {
   if (decoder == QOPT_DECODE_FLOAT8 && LANES > 4) {
-    i16v top = (i16v)(step % 2 ? words : words << 8);
-    return (u32v)half_of_lanes((u32v)(top >> with->shift) & with->vectors[0], step / 2);
+    u16v halves = sort_halves(words);
+    i16v top = (i16v)(step % 2 ? halves : halves << 8);
+    return (u32v)part_values((u16v)((u32v)(top >> with->shift) & with->vectors[0]), step / 2);
   }
   switch (decoder) {
   case QOPT_DECODE_F32:
@@ -150,9 +157,9 @@ INLINE u32v decode(qopt_decoder decoder, const tables *with, u32v words, u32v ze
   case QOPT_DECODE_BF16:
     return step ? words & 0xFFFF0000 : words << 16;
   case QOPT_DECODE_F16:
-    return (u32v)half_of_lanes(words, step);
+    return (u32v)part_values(sort_halves(words), step);
   case QOPT_DECODE_FLOAT4:
-    return float4_values(with, words >> step * 4);
+    return float4_values(with, words, step);
   case QOPT_DECODE_INT8:
   case QOPT_DECODE_INT4:
     return (u32v)to_float(integer_fields(decoder, words, step, 1) - zeros);

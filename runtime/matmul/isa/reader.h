@@ -72,21 +72,19 @@ INLINE int64_t begin_reading_segment(int vectors, reader *at, columns *column) {
   return words;
 }
 
-INLINE void read_words(qopt_decoder decoder, int vectors, reader *at, columns *column,
-                       u32v *words) {
-  UNROLL
-  for (int v = 0; v < vectors; v++) {
-    if (v * LANES % 16 == 0)
-      __builtin_prefetch(at->codes + v * LANES * 4 + BYTES_AHEAD);
-    words[v] = load(at->codes + v * LANES * 4);
-    if (QOPT_DOT != QOPT_DOT_I8)
-      continue;
-    u32v bytes = integer_fields(decoder, words[v], 0, 0x01010101);
-    if (decoder == QOPT_DECODE_INT4)
-      bytes += integer_fields(decoder, words[v], 1, 0x01010101);
-    column->sums[v] = dot(column->sums[v], bytes, splat(0x01010101));
-  }
-  at->codes += QOPT_STRIP_WORD_BYTES;
+/// Vector `v` of the current word of each column.
+INLINE u32v read_words(const reader *at, int v) {
+  if (v * LANES % 16 == 0)
+    __builtin_prefetch(at->codes + v * LANES * 4 + BYTES_AHEAD);
+  return load(at->codes + v * LANES * 4);
+}
+
+/// Adds the codes in `words` to the sums that correct for the rows' zero points.
+INLINE u32v add_codes(qopt_decoder decoder, u32v sums, u32v words) {
+  u32v bytes = integer_fields(decoder, words, 0, 0x01010101);
+  if (decoder == QOPT_DECODE_INT4)
+    bytes += integer_fields(decoder, words, 1, 0x01010101);
+  return dot(sums, bytes, splat(0x01010101));
 }
 
 INLINE void load_scales_as(qopt_format format, int vectors, const reader *at, columns *column) {

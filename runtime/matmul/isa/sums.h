@@ -3,7 +3,7 @@
 
 #include "runtime/matmul/isa/dot.h"
 
-enum { MAX_ROWS = 6, MAX_VECTORS = 4 };
+enum { MAX_ROWS = 6, MAX_VECTORS = 8 };
 
 /// The sums of one segment, in registers.
 typedef struct sums {
@@ -42,13 +42,13 @@ INLINE u32v correction(ending how, qopt_row_terms row, const columns *column, in
   return multiply_pairs(column->sums[v], splat(row.zero_point));
 }
 
-/// Adds one step of `rows` rows against `vectors` vectors of weights.
-INLINE void add_step(int rows, int vectors, sums *sum, const u32v *w, const uint8_t *a) {
+/// Adds one step of `rows` rows against the vectors of weights from `begin` to `end`.
+INLINE void add_step(int rows, int begin, int end, sums *sum, const u32v *w, const uint8_t *a) {
   UNROLL
   for (int r = 0; r < rows; r++) {
     u32v element = splat(qopt_code_at(32, a + r * QOPT_CHUNK_ROW_BYTES, 0));
     UNROLL
-    for (int v = 0; v < vectors; v++)
+    for (int v = begin; v < end; v++)
       sum->of[r][v] = dot(sum->of[r][v], w[v], element);
   }
 }

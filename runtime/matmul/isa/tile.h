@@ -20,7 +20,13 @@ INLINE void stage_words(qopt_decoder decoder, bool scales_values, const tables *
   NO_UNROLL
   do {
     u32v words[MAX_VECTORS];
-    read_words(decoder, TILE_VECTORS, at, column, words);
+    UNROLL
+    for (int v = 0; v < TILE_VECTORS; v++) {
+      words[v] = read_words(at, v);
+      if (QOPT_DOT == QOPT_DOT_I8)
+        column->sums[v] = add_codes(decoder, column->sums[v], words[v]);
+    }
+    at->codes += QOPT_STRIP_WORD_BYTES;
     UNROLL
     for (int step = 0; step < steps_of(decoder); step++) {
       UNROLL
@@ -110,7 +116,7 @@ INLINE void multiply_tile(int rows, ending how, const qopt_stage *stage, const u
       UNROLL
       for (int v = 0; v < TILE_VECTORS; v++, steps += LANES)
         w[v] = load(steps);
-      add_step(rows, TILE_VECTORS, &sum, w, a);
+      add_step(rows, 0, TILE_VECTORS, &sum, w, a);
       a += 4;
       __builtin_prefetch(next_rows);
       next_rows += rows * 4;

@@ -142,23 +142,35 @@ INLINE f32v load_halves(const void *from) {
   return half_values(halves);
 }
 
-/// The value of the lower or upper f16 of each lane.
-INLINE f32v half_of_lanes(u32v pairs, int upper) {
+#if LANES == 8
+/// sort_halves within each 128 bits.
+INLINE __m256i sort_halves_locally(u32v pairs) {
+  __m128i order = _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15);
+  return _mm256_shuffle_epi8((__m256i)pairs, _mm256_broadcastsi128_si256(order));
+}
+#endif
+
+/// The lower 16 bits of every lane, and then the upper ones.
+INLINE u16v sort_halves(u32v pairs) {
 #if LANES == 16
   const u16v order = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30,
                       1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31};
-  __m512i sorted = _mm512_permutexvar_epi16((__m512i)order, (__m512i)pairs);
-  return _mm512_cvtph_ps(upper ? _mm512_extracti64x4_epi64(sorted, 1)
-                               : _mm512_castsi512_si256(sorted));
+  return (u16v)_mm512_permutexvar_epi16((__m512i)order, (__m512i)pairs);
 #elif LANES == 8
-  __m256i order = _mm256_broadcastsi128_si256(
-      _mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
-  __m256i sorted = _mm256_permute4x64_epi64(_mm256_shuffle_epi8((__m256i)pairs, order), 0xD8);
-  return _mm256_cvtph_ps(upper ? _mm256_extracti128_si256(sorted, 1)
-                               : _mm256_castsi256_si128(sorted));
+  return (u16v)_mm256_permute4x64_epi64(sort_halves_locally(pairs), 0xD8);
 #else
-  return half_values(__builtin_convertvector(pairs >> upper * 16, u16_lanes));
+  return __builtin_shufflevector((u16v)pairs, (u16v)pairs, 0, 2, 4, 6, 1, 3, 5, 7);
 #endif
+}
+
+/// The values of the first or the second LANES f16 of a vector.
+INLINE f32v part_values(u16v halves, int second) {
+  u16_lanes parts[2];
+  memcpy(parts, &halves, sizeof parts);
+  // On Zen 3, extracting and converting a register take four times as long as converting memory.
+  if (LANES == 8 && second)
+    __asm__("" : "+m"(parts));
+  return half_values(parts[second]);
 }
 
 /// Makes f16 codes, 256 times too small, of sign-extended E4M3 ones. It takes vectors of any width.
