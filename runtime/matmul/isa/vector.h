@@ -165,7 +165,7 @@ INLINE u16v sort_halves(u32v pairs) {
 
 /// The values of the first or the second LANES f16 of a vector.
 INLINE f32v part_values(u16v halves, int second) {
-  u16_lanes parts[2];
+  _Alignas(u16v) u16_lanes parts[2];
   memcpy(parts, &halves, sizeof parts);
   // On Zen 3, extracting and converting a register take four times as long as converting memory.
   if (LANES == 8 && second)
