@@ -23,6 +23,14 @@ static void reorder(int steps_per_word, uint8_t *steps, int64_t size) {
   }
 }
 
+INLINE void copy_segment_scales(const qopt_plan *plan, const qopt_row_codes *row,
+                                qopt_row_terms *terms) {
+  const int piece_shift = __builtin_ctzll(plan->piece_k);
+  if (plan->a_scaling == QOPT_SCALE_SEGMENTS)
+    for (int64_t k = 0; k < row->count; k += plan->segment_k)
+      terms++->scale = row->scales[k >> piece_shift];
+}
+
 #if QOPT_DOT == QOPT_DOT_I8
 
 INLINE uint32_t pair_of(uint32_t low, uint32_t high) {
@@ -69,6 +77,25 @@ static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *
   return 0;
 }
 
+#elif QOPT_DOT == QOPT_DOT_I16
+
+static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *steps,
+                        qopt_row_terms *terms) {
+  const uint8_t *restrict codes = row->codes;
+  uint16_t *restrict differences = steps;
+  const uint8_t flip = plan->a.codes->offset;
+  const int64_t count = row->count, padded = qopt_round_up(count, 8);
+  memset(differences + padded - 8, 0, 8 * sizeof *differences);
+  for (int64_t k = 0, piece = 0; k < count; piece++) {
+    uint16_t zero_point = flip + (plan->a.zero_points ? (uint32_t)row->zero_points[piece] : 0);
+    for (int64_t end = qopt_min(k + plan->piece_k, count); k < end; k++)
+      differences[k] = (codes[k] ^ flip) - zero_point;
+  }
+  reorder(plan->steps_per_word, steps, padded * 2);
+  copy_segment_scales(plan, row, terms);
+  return 0;
+}
+
 #else
 
 INLINE void store_steps(uint8_t *steps, int64_t index, f32v values) {
@@ -76,9 +103,7 @@ INLINE void store_steps(uint8_t *steps, int64_t index, f32v values) {
     store(steps + index * 4, (u32v)values);
     return;
   }
-  u32v wide =
-      QOPT_DOT == QOPT_DOT_BF16 ? (u32v)values >> 16 : (u32v) __builtin_convertvector(values, i32v);
-  u16_lanes narrow = __builtin_convertvector(wide, u16_lanes);
+  u16_lanes narrow = __builtin_convertvector((u32v)values >> 16, u16_lanes);
   memcpy(steps + index * 2, &narrow, sizeof narrow);
 }
 
@@ -124,14 +149,13 @@ static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *
   static const qopt_codec f32 = {QOPT_F32, 32}, bf16 = {QOPT_BF16, 16}, e4m3 = {QOPT_E4M3, 8};
   const qopt_codec *codec = plan->a.codes;
   const int step_size = QOPT_DOT == QOPT_DOT_F32 ? 4 : 2;
-  const int piece_shift = __builtin_ctzll(plan->piece_k);
   const int64_t count = row->count;
   i32v largest;
   if (QOPT_DOT == QOPT_DOT_F32 && codec->format == QOPT_F32)
     largest = convert(&f32, plan, row, steps);
-  else if (!IS_INTEGER_DOT && codec->format == QOPT_BF16)
+  else if (codec->format == QOPT_BF16)
     largest = convert(&bf16, plan, row, steps);
-  else if (!IS_INTEGER_DOT && codec->format == QOPT_E4M3)
+  else if (codec->format == QOPT_E4M3)
     largest = convert(&e4m3, plan, row, steps);
   else
     largest = convert(codec, plan, row, steps);
@@ -139,9 +163,8 @@ static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *
   if (padded > count)
     memset((uint8_t *)steps + count * step_size, 0, (padded - count) * step_size);
   reorder(plan->steps_per_word, steps, padded * step_size);
+  copy_segment_scales(plan, row, terms);
 
-  for (int64_t k = 0; plan->a_scaling == QOPT_SCALE_SEGMENTS && k < count; k += plan->segment_k)
-    terms++->scale = row->scales[k >> piece_shift];
   int32_t result = 0;
   for (int lane = 0; lane < LANES; lane++)
     result = largest[lane] > result ? largest[lane] : result;
