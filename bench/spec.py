@@ -3,11 +3,14 @@
 import enum
 import functools
 import math
+import os
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+BUILD = Path(os.environ.get("QOPT_BUILD_DIR") or Path(__file__).parents[1] / "build")
 THREADS = 2
 COLD_BYTES = 200_000_000  # Enough distinct weights to defeat any L3 cache that two cores see.
 SAMPLE_SECONDS = 0.02

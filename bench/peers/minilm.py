@@ -1,11 +1,12 @@
 """all-MiniLM-L6-v2 as ONNX Runtime's own tools quantize it. The files are made once and kept."""
 
 import logging
-import os
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
+
+from bench.spec import BUILD
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
 KINDS = ("static", "dynamic", "4-bit", "4-bit-int8")
@@ -59,8 +60,7 @@ def quantize(kind: str, path: Path) -> None:
 
 
 def quantized(kind: str) -> Path:
-    build = Path(os.environ.get("QOPT_BUILD_DIR") or Path(__file__).parents[2] / "build")
-    path = build / "bench" / f"minilm-{kind}.onnx"
+    path = BUILD / "bench" / f"minilm-{kind}.onnx"
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         logging.disable(logging.WARNING)
@@ -76,4 +76,5 @@ def run_once(path: str | Path, feed: dict[str, NDArray[np.int64]]) -> NDArray[np
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.add_session_config_entry("session.x64quantprecision", "1")  # Else sums may saturate.
     return np.asarray(onnxruntime.InferenceSession(path, options).run(None, feed)[0])

@@ -3,9 +3,7 @@
 import ctypes
 import functools
 import mmap
-import os
 import weakref
-from pathlib import Path
 from typing import Any
 
 import ml_dtypes
@@ -15,7 +13,7 @@ from numpy.typing import NDArray
 from bench.check import check_close
 from bench.peers.int4 import GROUP, Int4Linear, pack_nibbles
 from bench.peers.library import load
-from bench.spec import COLD_BYTES, AbsentError, Contender, Prepared, Role, Settings, timed
+from bench.spec import BUILD, COLD_BYTES, AbsentError, Contender, Prepared, Role, Settings, timed
 
 READ = "read"
 SIGNATURES = {
@@ -29,8 +27,7 @@ SIGNATURES = {
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    build = Path(os.environ.get("QOPT_BUILD_DIR", Path(__file__).parents[2] / "build"))
-    return load(build / "bench" / "libqopt_bench.so", SIGNATURES)
+    return load(BUILD / "bench" / "libqopt_bench.so", SIGNATURES)
 
 
 @functools.cache

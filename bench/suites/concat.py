@@ -1,12 +1,10 @@
 """The seven da8w4 linears of a transformer layer, with and without concat-linear. Per layer."""
 
 import functools
-import os
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
@@ -16,9 +14,7 @@ from torch.nn import functional
 import qopt
 from bench import pytorch, quantizers
 from bench.peers.native import dense_ceiling, read_ceiling
-from bench.spec import Contender, Prepared, Role, Row, Settings, Target
-
-RUN = Path(os.environ.get("QOPT_BUILD_DIR") or Path(__file__).parents[2] / "build") / "bin/qopt-run"
+from bench.spec import BUILD, Contender, Prepared, Role, Row, Settings, Target
 
 
 @dataclass(frozen=True)
@@ -83,7 +79,7 @@ def library(build: Callable[[], pytorch.Workload], name: str = "qopt", **options
         module.save(f"{folder.name}/model.so")
 
         def sample() -> float:
-            command = [str(RUN), f"{folder.name}/model.so", "--bench"]
+            command = [str(BUILD / "bin/qopt-run"), f"{folder.name}/model.so", "--bench"]
             words = subprocess.check_output(command, text=True).split()
             return float(words[words.index("median") + 1]) * 1e-6 / work.units
 

@@ -1,6 +1,7 @@
 """The first decoding call in a new process with empty caches, tracing included. M counts layers.
 
-Inductor compiles the bf16 model, and qopt the same one and its da8w4 form.
+Inductor compiles the bf16 model, and qopt the same one and its da8w4 form. The ceiling is Dynamo's
+tracing, which comes before any backend. "qopt export" goes through torch.export instead.
 """
 
 import functools
@@ -12,9 +13,19 @@ from bench.spec import Contender, Prepared, Role, Row, Settings, Target
 from bench.suites.compile_time import run_with_empty_caches
 
 LAYERS = 30
+CONTENDERS = [
+    ("qopt", "qopt", "bf16", Role.QOPT),
+    ("qopt da8w4", "qopt", "da8w4", Role.QOPT),
+    ("qopt export", "export", "bf16", Role.QOPT),
+    ("Inductor", "inductor", "bf16", Role.PEER),
+    ("tracing", "eager", "bf16", Role.CEILING),
+]
 
 
 def print_time(backend: str, format_name: str, layers: int, is_small: bool) -> None:
+    import torch
+
+    import qopt
     from bench import language_model, pytorch
     from bench.suites import decoder
 
@@ -22,9 +33,16 @@ def print_time(backend: str, format_name: str, layers: int, is_small: bool) -> N
     model.model.layers = model.model.layers[:layers]
     model.config.num_hidden_layers = len(model.model.layers)
     work = decoder.workload(format_name, decoder.Task(8, 1, 64, is_small))
-    options = {"strict": True} if backend == "qopt" else {"freezing": True}
+    options = {"qopt": {"strict": True}, "inductor": {"freezing": True}}.get(backend, {})
     start = time.perf_counter()
-    logits = pytorch.compile_whole(work.model, backend, **options)(*work.inputs[0])
+    if backend == "export":
+        assert isinstance(work.model, torch.nn.Module)
+        compiled: pytorch.Model = qopt.compile(
+            torch.export.export(work.model, tuple(work.inputs[0]))
+        )
+    else:
+        compiled = pytorch.compile_whole(work.model, backend, **options)
+    logits = compiled(*work.inputs[0])
     print(time.perf_counter() - start)
     work.check(logits, Role.PEER)
 
@@ -38,13 +56,10 @@ def rows(settings: Settings) -> Iterator[Row]:
     for layers in () if settings.is_capped else (LAYERS // 10, LAYERS):
         rest = layers, int(settings.is_small)
         contenders = [
-            Contender("qopt", functools.partial(prepare, "qopt", "bf16", *rest), Role.QOPT),
-            Contender("qopt da8w4", functools.partial(prepare, "qopt", "da8w4", *rest), Role.QOPT),
+            Contender(name, functools.partial(prepare, backend, format_name, *rest), role)
+            for name, backend, format_name, role in CONTENDERS
+            if role is not Role.PEER or layers == LAYERS
         ]
-        if layers == LAYERS:
-            contenders.append(
-                Contender("Inductor", functools.partial(prepare, "inductor", "bf16", *rest))
-            )
         yield Row("decoder", layers, contenders, [Target(5, ["Inductor"])])
 
 
