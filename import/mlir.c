@@ -9,11 +9,22 @@ static bool starts_with(const char *data, size_t size, const char *prefix) {
   return size >= strlen(prefix) && memcmp(data, prefix, strlen(prefix)) == 0;
 }
 
-/// MLIR's parser recurses on every bracket, and would overflow the stack.
-static bool check_nesting(MlirContext mlir, const char *name, const char *text) {
+/// Whether `text` starts a concat, in either syntax, whose axis is below zero as an i64.
+static bool starts_negative_concat(const char *text) {
+  static const char op[] = "tensor.concat";
+  text += *text == '"';
+  if (strncmp(text, op, strlen(op)) != 0)
+    return false;
+  const char *axis = strstr(text, "dim");
+  return axis && strtoull(axis + 3 + strspn(axis + 3, "(= \t\r\n"), NULL, 0) > INT64_MAX;
+}
+
+/// Refuses what would crash MLIR, whose C API cannot parse without verifying. Its parser recurses
+/// on every bracket, and its verifier indexes a shape with a concat's axis.
+static bool is_safe_to_parse(MlirContext mlir, const char *name, const char *text) {
   int depth = 0, line = 1;
-  const char *line_start = text;
-  for (const char *c = text; *c; c++) {
+  const char *line_start = text, *c = text;
+  for (; *c && depth <= QOPT_MAX_NESTING && !starts_negative_concat(c); c++) {
     if (c[0] == '/' && c[1] == '/') {
       c += strcspn(c, "\n") - 1;
     } else if (*c == '"') {
@@ -25,13 +36,16 @@ static bool check_nesting(MlirContext mlir, const char *name, const char *text) 
       line_start = c + 1;
     } else if (strchr(")]}", *c) || (*c == '>' && (c == text || c[-1] != '-'))) {
       depth -= depth > 0;
-    } else if (strchr("([{<", *c) && ++depth > QOPT_MAX_NESTING) {
-      return qopt_error_at(
-          mlirLocationFileLineColGet(mlir, qopt_str(name), line, c - line_start + 1),
-          "brackets nest deeper than the limit of %d", QOPT_MAX_NESTING);
+    } else {
+      depth += strchr("([{<", *c) != NULL;
     }
   }
-  return true;
+  bool is_deep = depth > QOPT_MAX_NESTING;
+  MlirLocation at =
+      mlirLocationFileLineColGet(mlir, qopt_str(name), line, c - line_start + !is_deep);
+  if (is_deep)
+    return qopt_error_at(at, "brackets nest deeper than the limit of %d", QOPT_MAX_NESTING);
+  return !*c || qopt_error_at(at, "a concat's axis cannot be negative");
 }
 
 /// The C API parses text without a name, so its locations have the name "-".
@@ -65,7 +79,7 @@ MlirModule qopt_import_mlir(qopt_context *context, const char *name, const void 
   bool is_text = !starts_with(source, size, "ML\xEFR");
   if (is_text && strlen(source) < size)
     qopt_error_at(file, "this is neither MLIR bytecode nor UTF-8 text");
-  else if (!is_text || check_nesting(context->mlir, name, source))
+  else if (!is_text || is_safe_to_parse(context->mlir, name, source))
     module = mlirModuleCreateParse(context->mlir, mlirStringRefCreate(source, size));
   free(source);
   if (qopt_present(module))

@@ -1,24 +1,31 @@
 // A libFuzzer target for the readers. QOPT_READER names one; any input may be refused, but none
 // may crash, hang or leak.
+#include "api/program.h"
 #include "runtime/descriptor.h"
 #include "runtime/status.h"
 #include "tools/tensors/files.h"
 
 #include <ctype.h>
-#include <qopt/compiler.h>
+#include <qopt/mlir.h>
 #include <stdlib.h>
 #include <string.h>
 
-/// Creating a program takes longer than most inputs, so one that has read nothing is used again.
+/// Loading dialects takes longer than most inputs, so they share a context until it has grown.
 static void read_graph(qopt_input_kind kind, const char *data, size_t size) {
   enum { MAX_USES = 500 };
-  static qopt_program *program;
+  static qopt_program *owner, *program;
   static int uses;
-  if (!program && qopt_program_create(&program) != QOPT_OK)
+  if ((!owner && qopt_program_create(&owner) != QOPT_OK) ||
+      (!program && qopt_program_create_in(owner->context->mlir, &program) != QOPT_OK))
     abort();
-  if (qopt_program_read(program, kind, "input", data, size) == QOPT_OK || ++uses % MAX_USES == 0) {
+  bool is_spent = ++uses % MAX_USES == 0;
+  if (qopt_program_read(program, kind, "input", data, size) == QOPT_OK || is_spent) {
     qopt_program_destroy(program);
     program = NULL;
+  }
+  if (is_spent) {
+    qopt_program_destroy(owner);
+    owner = NULL;
   }
 }
 

@@ -2,6 +2,7 @@
 
 import argparse
 import hashlib
+import json
 import os
 import re
 import subprocess
@@ -19,10 +20,10 @@ TESTS = "test_aten or test_pt2 or test_onnx or test_tools_tensor_files"
 MAX_BYTES = 1 << 16
 
 
-def keep(reader, data):
+def keep(reader, data, name=None):
     if len(data) <= MAX_BYTES:
         (CORPUS / reader).mkdir(parents=True, exist_ok=True)
-        (CORPUS / reader / hashlib.sha1(data).hexdigest()).write_bytes(data)
+        (CORPUS / reader / hashlib.sha1(name or data).hexdigest()).write_bytes(data)
 
 
 def keep_lit_functions():
@@ -33,6 +34,28 @@ def keep_lit_functions():
                 keep("mlir", (head + function).encode())
 
 
+def keep_nodes(text):
+    """A graph for each operator and set of arguments, so that mutations are likely to reach it."""
+    document = json.loads(text)
+    whole = document["graph_module"]["graph"]
+    for node in whole["nodes"]:
+        node.pop("metadata", None)
+        used, made = (
+            re.findall(r'"as_tensor": {"name": "(.*?)"', json.dumps(node[key]))
+            for key in ("inputs", "outputs")
+        )
+        graph = {
+            "inputs": [{"as_tensor": {"name": name}} for name in dict.fromkeys(used)],
+            "outputs": node["outputs"],
+            "nodes": [node],
+            "tensor_values": {name: whole["tensor_values"][name] for name in used + made},
+            "sym_int_values": whole["sym_int_values"],
+        }
+        kind = [node["target"], *((each["name"], *each["arg"]) for each in node["inputs"])]
+        alone = document | {"graph_module": {"graph": graph, "signature": {}}}
+        keep("aten", json.dumps(alone).encode(), name=repr(kind).encode())
+
+
 def keep_files_of_tests():
     import pytest
 
@@ -41,12 +64,12 @@ def keep_files_of_tests():
     read_aten = Program.read_aten
 
     def keep_and_read(program, name, text, constants):
-        keep("aten", text.encode())
+        keep_nodes(text)
         read_aten(program, name, text, constants)
 
     spy = mock.patch.object(Program, "read_aten", keep_and_read)
     with tempfile.TemporaryDirectory() as folder, spy:
-        pytest.main(["-q", "--reference", f"--basetemp={folder}", "-k", TESTS])
+        pytest.main(["-q", f"--basetemp={folder}", "-k", TESTS])
         for path in Path(folder).rglob("*.*"):
             if path.suffix[1:] in READERS and path.is_file():
                 keep(path.suffix[1:], path.read_bytes())
@@ -66,11 +89,10 @@ def without_extras(path):
 
 
 def keep_descriptors():
-    import qopt
+    from qopt._torch.quantizers import ValueQuantizer
 
-    for name in qopt.__all__:
-        if name.endswith("Quantizer") and getattr(qopt, name).is_value:
-            keep("descriptor", getattr(qopt, name)().to_text().encode())
+    for kind in ValueQuantizer.__subclasses__():
+        keep("descriptor", kind().to_text().encode())
 
 
 def fuzz(reader, seconds):
