@@ -122,7 +122,8 @@ typedef struct qopt_signature {
 typedef enum qopt_function_style {
   QOPT_FUNCTION_PLAIN,
   QOPT_FUNCTION_KERNEL, ///< Its pointer parameters do not alias.
-  QOPT_FUNCTION_ENTRY,  ///< Visible outside, and not worth optimising.
+  QOPT_FUNCTION_STAGE,  ///< Not worth optimising.
+  QOPT_FUNCTION_ENTRY,  ///< The same, and visible outside.
 } qopt_function_style;
 
 /// Starts a function, and returns an emitter for its body.

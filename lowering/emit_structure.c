@@ -135,9 +135,9 @@ qopt_emitter emit_function(const qopt_emitter *outer, const char *name, qopt_sig
   MlirOperation function = declare(outer, name, signature);
   MlirAttribute unit = mlirUnitAttrGet(outer->b.mlir);
   qopt_set_attr(function, "no_unwind", unit);
-  if (style == QOPT_FUNCTION_ENTRY)
+  if (style == QOPT_FUNCTION_STAGE || style == QOPT_FUNCTION_ENTRY)
     qopt_set_attr(function, "optimize_none", unit);
-  else
+  if (style != QOPT_FUNCTION_ENTRY)
     qopt_set_attr(function, "linkage", parsed(outer, "#llvm.linkage<internal>"));
   if (style != QOPT_FUNCTION_PLAIN)
     qopt_set_attr(function, "no_inline", unit);

@@ -7,6 +7,10 @@
 
 /// Waking a thread takes about as long as this much of a kernel's cost.
 enum { COST_PER_THREAD = 400000 };
+/// MLIR and LLVM take quadratic time on one long function, whose stack frame would be large too.
+enum { LAUNCHES_PER_STAGE = 64 };
+/// Those of a qopt_run_fn. A stage also takes the addresses of the workspace's slots.
+enum { ENTRY, BUFFERS, SIZES, SLOTS };
 
 // ---- Addresses ----
 
@@ -23,7 +27,7 @@ MlirValue emit_tensor_address(qopt_entry_writer *w, MlirValue value) {
   MlirValue owner = qopt_buffer_owner(value, &offset), address;
   const qopt_buffer *buffer = hmgetp_null(w->plan.buffers, owner.ptr);
   if (buffer)
-    address = buffer->caller < 0 ? w->slots[buffer->slot]
+    address = buffer->caller < 0 ? emit_load_word(e, e->ptr, w->slots, buffer->slot)
                                  : emit_load_word(e, e->ptr, w->buffers, buffer->caller);
   else if (qopt_class(qopt_producer(owner)) == QOPT_CLASS_SOURCE && qopt_count_of(owner) != 0)
     address =
@@ -33,13 +37,14 @@ MlirValue emit_tensor_address(qopt_entry_writer *w, MlirValue value) {
   return offset ? emit_address(e, address, e->i8, emit_dim(e, offset)) : address;
 }
 
-static void emit_workspace(qopt_entry_writer *w) {
+/// Returns an array with the address of each slot.
+static MlirValue emit_workspace(qopt_entry_writer *w) {
   qopt_emitter *e = &w->e;
   if (!w->plan.slots)
-    return;
-  MlirValue total = emit_i64(e, 0);
+    return emit_words(e, QOPT_VALUES(QOPT_NO_VALUE));
+  MlirValue total = emit_i64(e, 0), *slots = NULL;
   for (ptrdiff_t i = 0; i < arrlen(w->plan.slots); i++) {
-    arrput(w->slots, total);
+    arrput(slots, total);
     MlirValue bytes = emit_dim(e, qopt_dim_add(w->plan.slots[i], QOPT_ALIGNMENT - 1));
     total = emit_add(e, total, emit_with(e, "arith.andi", bytes, -QOPT_ALIGNMENT));
   }
@@ -49,8 +54,11 @@ static void emit_workspace(qopt_entry_writer *w) {
              w->status, QOPT_NO_VALUE);
   emit_end(e, sound);
   base = emit_load(e, e->ptr, base, QOPT_NO_VALUE);
-  for (ptrdiff_t i = 0; i < arrlen(w->slots); i++)
-    w->slots[i] = emit_address(e, base, e->i8, w->slots[i]);
+  for (ptrdiff_t i = 0; i < arrlen(slots); i++)
+    slots[i] = emit_address(e, base, e->i8, slots[i]);
+  MlirValue addresses = emit_words(e, slots, (int)arrlen(slots));
+  arrfree(slots);
+  return addresses;
 }
 
 // ---- Failures ----
@@ -256,22 +264,67 @@ static void emit_write_backs(qopt_entry_writer *w) {
   }
 }
 
-static void emit_prologue(qopt_entry_writer *w, MlirOperation function, int index) {
+// ---- Functions ----
+
+static void begin_function(qopt_entry_writer *w, const char *symbol, qopt_function_style style) {
   qopt_emitter *e = &w->e, *outer = &w->module->e;
-  outer->b.loc = mlirOperationGetLocation(function);
-  *e = emit_function(
-      outer, qopt_entry_symbol(index).text,
-      (qopt_signature){outer->i32, (MlirType[]){outer->ptr, outer->ptr, outer->ptr}, 3},
-      QOPT_FUNCTION_ENTRY);
-  MlirValue module = emit_load_word(e, e->ptr, emit_parameter(e, 0), QOPT_WORD(qopt_entry, module));
+  MlirType pointers[] = {outer->ptr, outer->ptr, outer->ptr, outer->ptr};
+  int count = style == QOPT_FUNCTION_STAGE ? SLOTS + 1 : SLOTS;
+  *e = emit_function(outer, symbol, (qopt_signature){outer->i32, pointers, count}, style);
+  MlirValue module =
+      emit_load_word(e, e->ptr, emit_parameter(e, ENTRY), QOPT_WORD(qopt_entry, module));
   w->weight_table = emit_load_word(e, e->ptr, module, QOPT_WORD(qopt_module, weights));
-  w->buffers = emit_parameter(e, 1);
-  qopt_function_sizes(function, &w->sizes);
+  w->buffers = emit_parameter(e, BUFFERS);
   e->sizes = &w->sizes;
   for (int i = 0; i < w->sizes.count; i++)
-    e->size_values[i] = emit_load_word(e, e->i64, emit_parameter(e, 2), i);
+    e->size_values[i] = emit_load_word(e, e->i64, emit_parameter(e, SIZES), i);
   w->status = emit_words(e, QOPT_VALUES(QOPT_NO_VALUE));
-  w->fault = emit_words(e, (MlirValue[QOPT_FAULT_WORDS]){0}, QOPT_FAULT_WORDS);
+}
+
+static void end_function(qopt_entry_writer *w) {
+  emit_return(&w->e, emit_load(&w->e, w->e.i32, w->status, QOPT_NO_VALUE));
+}
+
+static qopt_label stage_symbol(int entry, int stage) {
+  return qopt_labelf("%s.stage%d", qopt_entry_symbol(entry).text, stage);
+}
+
+/// Returns their number.
+static int emit_stages(qopt_entry_writer *w, const MlirOperation *launches, int index) {
+  int stages = 0;
+  ptrdiff_t next = 0;
+  do {
+    begin_function(w, stage_symbol(index, stages++).text, QOPT_FUNCTION_STAGE);
+    w->slots = emit_parameter(&w->e, SLOTS);
+    w->fault = emit_words(&w->e, (MlirValue[QOPT_FAULT_WORDS]){0}, QOPT_FAULT_WORDS);
+    for (int count = 0; next < arrlen(launches) && count < LAUNCHES_PER_STAGE && !w->failed;
+         next++) {
+      if (qopt_present(launches[next]) && !follows_linear(launches[next])) {
+        emit_launch(w, launches[next]);
+        count++;
+      }
+    }
+    if (next == arrlen(launches))
+      emit_write_backs(w);
+    end_function(w);
+  } while (next < arrlen(launches) && !w->failed);
+  return stages;
+}
+
+static void emit_driver(qopt_entry_writer *w, MlirOperation function, int index, int stages) {
+  qopt_emitter *e = &w->e;
+  w->module->e.b.loc = mlirOperationGetLocation(function);
+  begin_function(w, qopt_entry_symbol(index).text, QOPT_FUNCTION_ENTRY);
+  emit_size_checks(w, function);
+  MlirValue arguments[] = {emit_parameter(e, ENTRY), w->buffers, emit_parameter(e, SIZES),
+                           emit_workspace(w)};
+  for (int stage = 0; stage < stages; stage++) {
+    qopt_scope sound = emit_if_ok(w);
+    emit_store(e, emit_call(e, stage_symbol(index, stage).text, e->i32, arguments, SLOTS + 1),
+               w->status, QOPT_NO_VALUE);
+    emit_end(e, sound);
+  }
+  end_function(w);
 }
 
 bool emit_entry(qopt_module_writer *module, MlirOperation function, int index) {
@@ -281,17 +334,10 @@ bool emit_entry(qopt_module_writer *module, MlirOperation function, int index) {
   MlirOperation *launches = list_launches(&w, function);
   if (!w.failed) {
     qopt_plan_buffers(function, launches, &w.plan);
-    emit_prologue(&w, function, index);
-    emit_size_checks(&w, function);
-    emit_workspace(&w);
-    for (ptrdiff_t i = 0; i < arrlen(launches) && !w.failed; i++)
-      if (qopt_present(launches[i]) && !follows_linear(launches[i]))
-        emit_launch(&w, launches[i]);
-    emit_write_backs(&w);
-    emit_return(&w.e, emit_load(&w.e, w.e.i32, w.status, QOPT_NO_VALUE));
+    qopt_function_sizes(function, &w.sizes);
+    emit_driver(&w, function, index, emit_stages(&w, launches, index));
   }
   qopt_buffer_plan_free(&w.plan);
-  arrfree(w.slots);
   arrfree(launches);
   return !w.failed;
 }

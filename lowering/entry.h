@@ -1,4 +1,4 @@
-// An entry function as one qopt_run_fn: a straight line of launches, which stops at a failure.
+// An entry function as one qopt_run_fn: a line of launches, in stages, which stops at a failure.
 #pragma once
 
 #include "lowering/buffers.h"
@@ -23,9 +23,8 @@ typedef struct qopt_entry_writer {
   qopt_emitter e;
   qopt_sizes sizes;
   qopt_buffer_plan plan;
-  MlirValue *slots; ///< stb_ds array of the workspace's slots.
-  MlirValue buffers, weight_table, status, fault;
-  bool failed; ///< An error has been emitted.
+  MlirValue buffers, slots, weight_table, status, fault; ///< In the function being written.
+  bool failed;                                           ///< An error has been emitted.
 } qopt_entry_writer;
 
 bool emit_entry(qopt_module_writer *module, MlirOperation function, int index);
