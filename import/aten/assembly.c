@@ -1,5 +1,6 @@
 // Operators that put a tensor together from parts, or from copies of one.
 #include "import/aten/operators.h"
+#include "runtime/status.h"
 
 #include <string.h>
 
@@ -60,8 +61,7 @@ static MlirValue pad(aten_node *n) {
 }
 
 /// The variant says that the source lacks the axis, as in `select_scatter`.
-static MlirValue scatter_slice(aten_node *n) {
-  MlirValue x = aten_reshape(n, aten_self(n), n->shape), source = aten_value(n, "src");
+static MlirValue put_slice(aten_node *n, MlirValue x, MlirValue source) {
   int axis = aten_axis(n, "dim", 0, n->shape.rank);
   qopt_shape window = n->shape;
   window.dims[axis] = n->variant ? 1 : qopt_shape_of(source).dims[axis];
@@ -87,6 +87,42 @@ static MlirValue scatter_slice(aten_node *n) {
   MlirValue before = qopt_slice(n->b, x, axis, 0, start, 1);
   MlirValue after = qopt_slice(n->b, x, axis, end, qopt_dim_sub(length, end), 1);
   return join(n, (MlirValue[]){before, source, after}, 3, axis, n->shape);
+}
+
+static MlirValue scatter_slice(aten_node *n) {
+  return put_slice(n, aten_reshape(n, aten_self(n), n->shape), aten_value(n, "src"));
+}
+
+static MlirValue slice_backward(aten_node *n) {
+  return put_slice(n, qopt_splat(n->b, n->format, n->shape, 0), aten_self(n));
+}
+
+static MlirValue difference(aten_node *n) {
+  MlirValue parts[] = {aten_optional(n, "prepend"), aten_self(n), aten_optional(n, "append")};
+  qopt_shape whole = qopt_shape_of(parts[1]);
+  int axis = aten_axis(n, "dim", -1, whole.rank), count = 0;
+  int64_t order = aten_int(n, "n", 1);
+  if (order < 1 || order > 64)
+    aten_refuse(n, "only orders from 1 to 64 are supported");
+  if (qopt_shape_count(n->shape) == 0)
+    return qopt_splat(n->b, n->format, n->shape, 0);
+  whole.dims[axis] = 0;
+  for (int i = 0; i < QOPT_COUNT(parts); i++) {
+    if (!qopt_present(parts[i]))
+      continue;
+    if (qopt_shape_of(parts[i]).rank != whole.rank)
+      aten_reject(n, "its parts differ in rank");
+    whole.dims[axis] = qopt_dim_add(whole.dims[axis], qopt_shape_of(parts[i]).dims[axis]);
+    parts[count++] = parts[i];
+  }
+  MlirValue x = join(n, parts, count, axis, whole);
+  for (qopt_dim length = whole.dims[axis]; order > 0; order--) {
+    length = qopt_dim_sub(length, 1);
+    x = aten_binary(n, n->format == QOPT_BOOL ? ATEN_XOR : ATEN_SUB,
+                    qopt_slice(n->b, x, axis, 1, length, 1),
+                    qopt_slice(n->b, x, axis, 0, length, 1));
+  }
+  return x;
 }
 
 /// Makes `axis` as long as the result's, with copies of the whole axis or of each element.
@@ -134,6 +170,9 @@ const aten_operator aten_assembly[] = {
     {"aten.pad", "default", pad},
     {"aten.slice_scatter", "default", scatter_slice},
     {"aten.select_scatter", "default", scatter_slice, true},
+    {"aten.slice_backward", "default", slice_backward},
+    {"aten.select_backward", "default", slice_backward, true},
+    {"aten.diff", "default", difference},
     {"aten.repeat", "default", repeat},
     {"aten.tile", "default", repeat},
     {"aten.repeat_interleave", "self_int", repeat_interleave},

@@ -100,9 +100,18 @@ static qopt_status import_inputs(importer *im, aten_scope *scope) {
 static qopt_status list_inputs(importer *im, const qopt_bound_constant *constants, int count) {
   const json_t **tensors = NULL, *specs = json_object_get(im->signature, "input_specs");
   aten_collect_tensors(json_object_get(im->graph, "inputs"), &tensors);
-  for (int i = 0; i < arrlen(tensors); i++)
-    shputs(im->inputs, ((graph_input){aten_text(tensors[i], "name")}));
+  const char *repeated = NULL;
+  for (int i = 0; i < arrlen(tensors); i++) {
+    const char *name = aten_text(tensors[i], "name");
+    if (shgeti(im->inputs, name) >= 0)
+      repeated = name;
+    else
+      shputs(im->inputs, ((graph_input){name}));
+  }
   arrfree(tensors);
+  if (repeated)
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "%s: two inputs are named '%s'", im->walk.name,
+                     repeated);
 
   for (size_t i = 0; i < json_array_size(specs); i++) {
     const char *name, *stored;

@@ -152,6 +152,7 @@ def test_archives_that_are_wrong_inside(saved, tmp_path):
 
     for changed, message in [
         ({"serialized_exported_program.json": "{}"}, "legacy"),
+        (graph(lambda g: g["inputs"].append(g["inputs"][0])), "two inputs are named"),
         ({"readme": ""}, "without models/model.json"),
         ({**entries, GRAPH: entries[GRAPH][:100]}, r"model.json:1:\d+: not valid JSON"),
         ({**entries, "model/byteorder": "big"}, "big-endian"),
