@@ -121,6 +121,10 @@ bool qopt_shape_equal(qopt_shape a, qopt_shape b) {
   return a.rank == b.rank && memcmp(a.dims, b.dims, a.rank * sizeof a.dims[0]) == 0;
 }
 
+bool qopt_has_static_shape(MlirValue value) {
+  return mlirShapedTypeHasStaticShape(mlirValueGetType(value));
+}
+
 qopt_dim qopt_shape_span(qopt_shape shape, int begin, int end) {
   qopt_dim product = 1;
   for (int axis = begin; axis < end; axis++)

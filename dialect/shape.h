@@ -39,6 +39,8 @@ static inline qopt_dim qopt_shape_count(qopt_shape shape) {
 static inline qopt_dim qopt_count_of(MlirValue value) {
   return qopt_shape_count(qopt_shape_of(value));
 }
+/// A static count does not show this, since one axis may be empty.
+bool qopt_has_static_shape(MlirValue value);
 static inline qopt_dim qopt_last_dim(qopt_shape shape) {
   return shape.rank ? shape.dims[shape.rank - 1] : 1;
 }

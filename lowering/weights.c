@@ -11,8 +11,8 @@
 static MlirOperation find_source(MlirValue value, size_t *offset) {
   qopt_layout layout = qopt_layout_of(value);
   MlirOperation op = qopt_producer(layout.base);
-  if (!qopt_dim_is_static(layout.offset) || !qopt_dim_is_static(qopt_count_of(value)) ||
-      !qopt_dim_is_static(qopt_count_of(layout.base)))
+  if (!qopt_dim_is_static(layout.offset) || !qopt_has_static_shape(value) ||
+      !qopt_has_static_shape(layout.base))
     return QOPT_NO_OP;
   *offset += qopt_format_bytes(qopt_format_of(value), layout.offset);
   return qopt_kind(op) == QOPT_OP_BITCAST ? find_source(qopt_operand(op, 0), offset) : op;

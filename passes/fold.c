@@ -239,8 +239,8 @@ static const char *why_not_pool_codes(qopt_context *context, qopt_quantized q, q
   }
   double scale;
   for (int64_t i = 0; i < qopt_count_of(q.scale); i++)
-    if (!qopt_dim_is_static(qopt_count_of(q.scale)) ||
-        !qopt_known_element(context, q.scale, i, &scale) || !(scale > 0) || isinf(scale))
+    if (!qopt_has_static_shape(q.scale) || !qopt_known_element(context, q.scale, i, &scale) ||
+        !(scale > 0) || isinf(scale))
       return "the scale is not known to be positive and finite";
   int bits = qopt_format_bits(q.quantizer.format);
   return bits == 8 || bits == 16 ? NULL : "only codes of 8 or 16 bits are pooled";

@@ -78,5 +78,5 @@ bool qopt_is_constant_expression(MlirValue value) {
 
 bool qopt_is_static_op(MlirOperation op) {
   MlirAttribute size = qopt_attr(op, qopt_kind(op) == QOPT_OP_SLICE ? "start" : "value");
-  return qopt_dim_is_static(qopt_count_of(qopt_result(op))) && !qopt_as_string(size, NULL);
+  return qopt_has_static_shape(qopt_result(op)) && !qopt_as_string(size, NULL);
 }

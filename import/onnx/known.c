@@ -121,7 +121,7 @@ static qopt_dim look_through(reader *r, MlirOperation op, int64_t index) {
 static qopt_dim read_element(reader *r, MlirValue x, int64_t index) {
   MlirOperation op = qopt_producer(x);
   if (!qopt_present(op) || ++r->steps > MAX_STEPS || qopt_format_is_float(qopt_format_of(x)) ||
-      !qopt_dim_is_static(qopt_count_of(x)))
+      !qopt_has_static_shape(x))
     return QOPT_DIM_INVALID;
   qopt_format format = qopt_format_of(x);
   MlirAttribute value = qopt_attr(op, "value");

@@ -47,3 +47,11 @@ func.func @widths(%x: tensor<0x6xf32>) -> (tensor<0x2x12xui8>, tensor<0x2x6xi16>
   %pairs = "qopt.bitcast"(%bytes) : (tensor<0x2x12xui8>) -> tensor<0x2x6xi16>
   return %bytes, %pairs : tensor<0x2x12xui8>, tensor<0x2x6xi16>
 }
+
+// Its count is static, but its shape is not, so it is no constant.
+// RUN: qopt-run %s --check --entry dynamic_rows
+func.func @dynamic_rows(%x: tensor<?xi8, ["m"]>) -> tensor<?x0xf32, ["m"]> {
+  %steps = "qopt.iota"() {axis = 1} : () -> tensor<?x0xi64, ["m"]>
+  %values = "qopt.cast"(%steps) : (tensor<?x0xi64, ["m"]>) -> tensor<?x0xf32, ["m"]>
+  return %values : tensor<?x0xf32, ["m"]>
+}
