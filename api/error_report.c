@@ -125,7 +125,13 @@ static qopt_status measure_errors(measurement *m, qopt_program *graph) {
   QOPT_TRY(qopt_trial_function(graph, m->entry, &function));
   qopt_error_probe *probes = qopt_add_error_probes(graph->context, function, find_original, m);
   qopt_trial trial = {0};
+  // The weights' probes are constant, but compiled code computes them far sooner than the folder.
+  json_t *chosen = graph->context->disabled;
+  graph->context->disabled = json_pack("{sb}", "fold-constants", true);
+  json_object_update(graph->context->disabled, chosen);
   qopt_status status = qopt_trial_run(graph, m->entry, m->inputs, m->num_inputs, &trial);
+  json_decref(graph->context->disabled);
+  graph->context->disabled = chosen;
   if (status == QOPT_OK)
     list_errors(m->report, probes, trial.tensors + arrlen(trial.tensors) - arrlen(probes));
   qopt_trial_free(&trial);

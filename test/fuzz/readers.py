@@ -100,7 +100,12 @@ def fuzz(reader, seconds):
     FAILURES.mkdir(exist_ok=True)
     command = [
         *(BUILD / "bin/qopt-fuzz-readers", CORPUS / reader, f"-max_total_time={seconds}"),
-        *(f"-max_len={MAX_BYTES}", "-timeout=20", f"-artifact_prefix={FAILURES}/{reader}-"),
+        *(
+            f"-max_len={MAX_BYTES}",
+            "-timeout=20",
+            "-entropic_scale_per_exec_time=1",
+            f"-artifact_prefix={FAILURES}/{reader}-",
+        ),
     ]
     environment = {**os.environ, "QOPT_READER": reader}
     result = subprocess.run(command, env=environment, stderr=subprocess.PIPE, errors="replace")
