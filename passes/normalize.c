@@ -25,6 +25,10 @@ static bool is_spread(qopt_match *m) {
   return qopt_is_spread(qopt_value_arg(m, 0));
 }
 
+static bool may_have_elements(qopt_match *m) {
+  return qopt_count_of(qopt_value_arg(m, 0)) != 0;
+}
+
 static bool keeps_every_value(qopt_match *m) {
   MlirOperation cast = qopt_op_arg(m, 0);
   return qopt_kind(cast) == QOPT_OP_CAST && qopt_present(qopt_widened_from(qopt_result(cast)));
@@ -212,6 +216,7 @@ const qopt_patterns qopt_normalize_patterns = {
     qopt_normalize_pdl,
     (const qopt_native[]){{"HasFormat", has_format},
                           {"HasOneUser", has_one_user},
+                          {"MayHaveElements", may_have_elements},
                           {"IsSpread", is_spread},
                           {"KeepsEveryValue", keeps_every_value},
                           {"MergesInto", merges_into},

@@ -55,3 +55,10 @@ func.func @dynamic_rows(%x: tensor<?xi8, ["m"]>) -> tensor<?x0xf32, ["m"]> {
   %values = "qopt.cast"(%steps) : (tensor<?x0xi64, ["m"]>) -> tensor<?x0xf32, ["m"]>
   return %values : tensor<?x0xf32, ["m"]>
 }
+
+// RUN: qopt-run %s --check --entry max_of_magnitudes
+func.func @max_of_magnitudes(%x: tensor<0xf32>) -> tensor<1xf32> {
+  %magnitudes = math.absf %x : tensor<0xf32>
+  %max = "qopt.reduce"(%magnitudes) {kind = "max", block = array<i64: 0>} : (tensor<0xf32>) -> tensor<1xf32>
+  return %max : tensor<1xf32>
+}
