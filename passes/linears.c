@@ -77,17 +77,24 @@ static MlirValue narrow_view(qopt_builder *b, MlirValue value) {
                                           : qopt_transpose(b, narrow, qopt_permutation_of(op));
 }
 
+/// An image is padded with its zero point, which must therefore be one of its codes.
+static bool can_be_padded(qopt_context *context, qopt_quantized image) {
+  if (!qopt_present(image.zero_point))
+    return true;
+  qopt_format format = qopt_format_of(image.codes);
+  const qopt_format_info *codes = qopt_format_describe(format);
+  double zero;
+  return qopt_known_element(context, image.zero_point, 0, &zero)
+             ? zero >= codes->min && zero <= codes->max
+             : qopt_format_contains(format, qopt_format_of(image.zero_point));
+}
+
 static bool has_kernel(qopt_context *context, product p, qopt_label *problem) {
   if (qopt_kind(p.op) == QOPT_OP_LINEAR)
     return qopt_describe_linear(p.operands[0], p.operands[1], p.format, &(qopt_matmul){0}, problem);
-  qopt_quantized input = p.operands[0];
-  const qopt_format_info *codes = qopt_format_describe(qopt_format_of(input.codes));
-  double zero = 0;
-  *problem = qopt_labelf("the zero point is not a code that the input can be padded with");
-  if (qopt_present(input.zero_point))
-    qopt_known_element(context, input.zero_point, 0, &zero);
-  return zero >= codes->min && zero <= codes->max &&
-         qopt_describe_conv(p.op, input, p.operands[1], &(qopt_conv){0}, problem);
+  *problem = qopt_labelf("the zero point may not be a code that the input can be padded with");
+  return can_be_padded(context, p.operands[0]) &&
+         qopt_describe_conv(p.op, p.operands[0], p.operands[1], &(qopt_conv){0}, problem);
 }
 
 static bool can_read_codes(qopt_match *m) {

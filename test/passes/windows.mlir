@@ -57,6 +57,20 @@ func.func @negative_scale_for_each_pixel(%a: tensor<2x9x4xi8>, %s: tensor<2x9x1x
   return %y : tensor<2x8x6xf32>
 }
 
+// CHECK-LABEL: @negative_wide_zero_point(
+// CHECK:         qopt.dequantize
+// WHY-DAG: the zero point may not be a code
+func.func @negative_wide_zero_point(%a: tensor<2x9x4xi8>, %z: tensor<1x1x1xi32>, %w: tensor<6x2x4xf32>)
+    -> tensor<2x8x6xf32> {
+  %s = "qopt.splat"() {value = 0.25} : () -> tensor<1x1x1xf32>
+  %x = "qopt.dequantize"(%a, %s, %z) {quantizer = {format = "i8", block = array<i64: 0, 0, 0>, zero_point = "after_rounding"}}
+      : (tensor<2x9x4xi8>, tensor<1x1x1xf32>, tensor<1x1x1xi32>) -> tensor<2x9x4xf32>
+  %y = "qopt.conv"(%x, %w) {operandSegmentSizes = array<i32: 1, 0, 0, 1, 0, 0>, size = array<i64: 2>,
+      stride = array<i64: 1>, dilation = array<i64: 1>, pad_before = array<i64: 0>, pad_after = array<i64: 0>}
+      : (tensor<2x9x4xf32>, tensor<6x2x4xf32>) -> tensor<2x8x6xf32>
+  return %y : tensor<2x8x6xf32>
+}
+
 // CHECK-LABEL: @pool_on_codes(
 // CHECK:         "qopt.pool"(%arg0)
 // CHECK-NEXT:    qopt.dequantize
