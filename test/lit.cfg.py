@@ -26,5 +26,6 @@ config.environment.update({k: v for k, v in os.environ.items() if k.startswith("
 config.environment["QOPT_CACHE_DIR"] = ""
 config.substitutions += [
     ("%irdl", str(root / "dialect" / "qopt.irdl.mlir")),
+    ("%runtime", str(tools.parent / "lib" / "libqopt_runtime.so")),
     ("%llvm_lib", f"{llvm}/lib"),
 ]
