@@ -4,8 +4,6 @@
 #include "lowering/entry.h"
 #include "runtime/linear.h"
 
-#include <string.h>
-
 static void put_data(qopt_entry_writer *w, MlirValue *words, qopt_quantized q, int batch_rank) {
   qopt_layout layout = qopt_layout_of(q.codes);
   int last = layout.shape.rank - 1;
@@ -70,17 +68,6 @@ static MlirValue emit_segments(qopt_entry_writer *w, const MlirOperation *parts)
   MlirValue segments = emit_words(e, words, (int)arrlen(words));
   arrfree(words);
   return segments;
-}
-
-json_t *qopt_report_product(qopt_entry_writer *w, MlirOperation op, const char *kind,
-                            const char *impl, bool is_packed) {
-  qopt_label place = qopt_print_location(mlirOperationGetLocation(op));
-  qopt_label how = qopt_labelf("%s%s", impl, is_packed ? "" : ", weights packed on each call");
-  place.text[strcspn(place.text, " ")] = '\0';
-  const char *name = place.text[0] ? place.text : qopt_op_name(op) + strlen("qopt.");
-  json_t *ops = qopt_report_launch(w, name, kind, how.text);
-  json_array_append_new(ops, json_string(qopt_op_name(op)));
-  return ops;
 }
 
 static void report(qopt_entry_writer *w, MlirOperation linear, const MlirOperation *parts,
