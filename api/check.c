@@ -65,6 +65,8 @@ static qopt_leeway sum_tolerance(const checker *c, MlirOperation op, const qopt_
   if (qopt_kind(op) == QOPT_OP_CONV || qopt_kind(op) == QOPT_OP_POOL)
     terms = (reduces ? 1 : terms) * (double)qopt_window_taps(qopt_window_of(op));
   qopt_leeway tolerance = reduces ? (qopt_leeway){0} : qopt_term_leeway(c->extents, op);
+  if (is_bag && qopt_has_attr(op, "mean")) // Its sum can overflow before it is divided.
+    tolerance.headroom += log2(fmax(terms, 1));
   // Errors of either sign mostly cancel, so this is far below the worst case of `terms`.
   tolerance.relative += (8 + 4 * sqrt(terms)) * qopt_unit_roundoff(result->format);
   tolerance.absolute = tolerance.absolute * terms + 0x1p-126;

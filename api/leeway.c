@@ -36,7 +36,9 @@ static qopt_leeway leeway_of(qopt_extent *extents, MlirValue value, int depth) {
   qopt_leeway leeway = {0};
   if (!qopt_format_is_float(format) || !qopt_format_is_arithmetic(format) || depth > MAX_DEPTH)
     return leeway;
-  if (qopt_class(op) == QOPT_CLASS_VIEW)
+  // These only pick elements, so a dequantize can move below them.
+  if (qopt_class(op) == QOPT_CLASS_VIEW ||
+      (kind == QOPT_OP_POOL && qopt_reduce_kind_of(op) == QOPT_MAX))
     return leeway_of(extents, qopt_operand(op, 0), depth + 1);
   if (kind != QOPT_OP_CAST && kind != QOPT_OP_DEQUANTIZE && kind != QOPT_OP_MULF)
     return leeway;
