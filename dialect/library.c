@@ -30,8 +30,11 @@ static qopt_matmul_operand operand_formats(qopt_quantized q) {
 static bool describe_operand(qopt_quantized q, int batch_rank, qopt_matmul_operand *operand,
                              qopt_label *problem) {
   *operand = operand_formats(q);
-  if (batch_rank > 0 && qopt_format_bits(qopt_format_of(q.codes)) == 4)
-    return refuse(problem, "a batched product cannot have 4-bit operands");
+  // A batch could start in the middle of a byte.
+  if (batch_rank > 0 &&
+      (qopt_format_bits(qopt_format_of(q.codes)) == 4 ||
+       (qopt_present(q.zero_point) && qopt_format_bits(qopt_format_of(q.zero_point)) == 4)))
+    return refuse(problem, "a batched product cannot have 4-bit codes or zero points");
   if (!qopt_present(q.scale))
     return true;
   qopt_shape shape = qopt_shape_of(q.codes), matrix = shape;

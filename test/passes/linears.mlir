@@ -64,6 +64,16 @@ func.func @batch_of_one_weight(%x: tensor<3x4x32xf32>, %w: tensor<1x32x16xf32>)
 }
 
 // WHY-DAG: "reason": "the scales' blocks do not line up with the rows"
+// CHECK-LABEL: @negative_batch_of_nibble_zero_points(
+// CHECK:         qopt.dequantize
+func.func @negative_batch_of_nibble_zero_points(%a: tensor<4x5x8xui8>, %s: tensor<4x5x1xf32>, %z: tensor<4x5x1xui4>,
+    %w: tensor<4x8x3xf32>) -> tensor<4x5x3xf32> {
+  %x = "qopt.dequantize"(%a, %s, %z) {quantizer = {format = "u8", block = array<i64: 1, 1, 0>, zero_point = "after_rounding"}}
+      : (tensor<4x5x8xui8>, tensor<4x5x1xf32>, tensor<4x5x1xui4>) -> tensor<4x5x8xf32>
+  %y = "qopt.matmul"(%x, %w) : (tensor<4x5x8xf32>, tensor<4x8x3xf32>) -> tensor<4x5x3xf32>
+  return %y : tensor<4x5x3xf32>
+}
+
 // CHECK-LABEL: @negative_scales_on_an_inner_batch_axis(
 // CHECK-NEXT:    qopt.dequantize
 func.func @negative_scales_on_an_inner_batch_axis(%a: tensor<3x4x32xf8E4M3FN>, %s: tensor<1x4x1xf32>, %w: tensor<32x16xf32>)
