@@ -134,6 +134,9 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsi
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   const struct reader *reader = chosen_reader();
+  // MLIR's own parsers for these ops crash on some text, before any code of qopt's sees it.
+  if (strcmp(reader->name, "mlir") == 0 && memmem(data, size, "linalg.", strlen("linalg.")))
+    return -1;
   if (reader->read)
     reader->read((const char *)data, size);
   else
