@@ -26,8 +26,9 @@ static float expected[MAX_ROWS + 1][MAX_ROWS * WIDTH]; ///< For each number of r
 static _Atomic int failing_allocation;
 
 QOPT_API int posix_memalign(void **memory, size_t alignment, size_t bytes) {
-  bool fails = failing_allocation > 0 && --failing_allocation == 0;
-  *memory = fails ? NULL : memalign(alignment, bytes);
+  *memory = failing_allocation == 1 ? NULL : memalign(alignment, bytes);
+  if (failing_allocation > 0)
+    failing_allocation--;
   return *memory ? 0 : ENOMEM;
 }
 
