@@ -67,6 +67,8 @@ static qopt_leeway sum_tolerance(const checker *c, MlirOperation op, const qopt_
   qopt_leeway tolerance = reduces ? (qopt_leeway){0} : qopt_term_leeway(c->extents, op);
   if (is_bag && qopt_has_attr(op, "mean")) // Its sum can overflow before it is divided.
     tolerance.headroom += log2(fmax(terms, 1));
+  if (qopt_kind(op) == QOPT_OP_ATTENTION) // Its smallest weights count as zero.
+    tolerance.absolute += 0x1p-124 * qopt_largest_operand(c->extents, op);
   // Errors of either sign mostly cancel, so this is far below the worst case of `terms`.
   tolerance.relative += (8 + 4 * sqrt(terms)) * qopt_unit_roundoff(result->format);
   tolerance.absolute = tolerance.absolute * terms + 0x1p-126;
@@ -88,7 +90,7 @@ static qopt_status observe(void *user, MlirOperation op, qopt_array *result,
     double want = qopt_format_load(result->format, result->data, i);
     double got = qopt_format_load(result->format, compiled, i);
     // Partial sums may overflow in one order and not in another.
-    bool overflows = magnitudes && !(magnitudes[i] <= largest);
+    bool overflows = magnitudes && !(magnitudes[i] * (1 + tolerance.relative) <= largest);
     if (got == want || (isnan(got) && isnan(want)) ||
         (overflows && (tolerance.may_be_finite || (!isnan(want) && !isfinite(got)))))
       continue;

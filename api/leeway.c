@@ -78,3 +78,10 @@ qopt_leeway qopt_term_leeway(qopt_extent *extents, MlirOperation product) {
   }
   return total;
 }
+
+double qopt_largest_operand(qopt_extent *extents, MlirOperation op) {
+  double largest = 0;
+  for (int i = 0; i < qopt_num_operands(op); i++)
+    largest = fmax(largest, hmgets(extents, qopt_operand(op, i).ptr).largest);
+  return largest;
+}

@@ -25,3 +25,6 @@ qopt_leeway qopt_term_leeway(qopt_extent *extents, MlirOperation product);
 
 double qopt_unit_roundoff(qopt_format format);
 double qopt_ulp(qopt_format format, double x);
+
+/// The largest finite magnitude in any operand.
+double qopt_largest_operand(qopt_extent *extents, MlirOperation op);

@@ -3,6 +3,7 @@
 #include "dialect/reference/evaluation.h"
 #include "runtime/status.h"
 
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -98,7 +99,9 @@ qopt_status qopt_evaluate_product(const qopt_evaluation *e) {
         double sum = 0, magnitude = 0;
         for (int64_t i = 0; i < k; i++) {
           sum += rows[row * k + i] * column[i];
-          magnitude += fabs(rows[row * k + i] * column[i]);
+          // A scaled operand that f32 cannot hold overflows even if its factor is zero.
+          bool overflows = fabs(rows[row * k + i]) > FLT_MAX || fabs(column[i]) > FLT_MAX;
+          magnitude += overflows ? INFINITY : fabs(rows[row * k + i] * column[i]);
         }
         int64_t at = (batch * m + row) * n + j;
         if (e->magnitudes) {
