@@ -40,7 +40,7 @@ def main() -> None:
         axes.bar_label(drawn, [f"{ratio:.3g}×" for ratio in ratios], padding=2, fontsize=8)
         axes.set_yticks(range(len(rows)), labels, fontsize=8)
         axes.set_xticks([0.5, 1, 2, 5, 10, 50], ["0.5", "1", "2", "5", "10", "50"])
-        axes.set(xlim=(0.35, 100), ylim=(len(rows), -1))
+        axes.set(xlim=(0.25, 100), ylim=(len(rows), -1))
         axes.set_xlabel("qopt's speed, as a multiple of the fastest peer's")
         axes.spines[["top", "right"]].set_visible(False)
     with rc_context({"svg.fonttype": "none", "svg.hashsalt": "qopt"}):
