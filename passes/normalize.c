@@ -25,8 +25,13 @@ static bool is_spread(qopt_match *m) {
   return qopt_is_spread(qopt_value_arg(m, 0));
 }
 
-static bool may_have_elements(qopt_match *m) {
-  return qopt_count_of(qopt_value_arg(m, 0)) != 0;
+static bool has_no_empty_block(qopt_match *m) {
+  MlirOperation reduce = qopt_op_arg(m, 0);
+  qopt_shape shape = qopt_shape_of(qopt_operand(reduce, 0));
+  for (int axis = 0; axis < shape.rank; axis++)
+    if (!qopt_dim_at_most(1, qopt_block_length(qopt_block_of(reduce), shape, axis)))
+      return false;
+  return true;
 }
 
 static bool keeps_every_value(qopt_match *m) {
@@ -216,7 +221,7 @@ const qopt_patterns qopt_normalize_patterns = {
     qopt_normalize_pdl,
     (const qopt_native[]){{"HasFormat", has_format},
                           {"HasOneUser", has_one_user},
-                          {"MayHaveElements", may_have_elements},
+                          {"HasNoEmptyBlock", has_no_empty_block},
                           {"IsSpread", is_spread},
                           {"KeepsEveryValue", keeps_every_value},
                           {"MergesInto", merges_into},

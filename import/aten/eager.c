@@ -221,6 +221,12 @@ MlirValue aten_reciprocal(aten_node *n, MlirValue x) {
 MlirValue aten_extreme(aten_node *n, qopt_reduce_kind kind, MlirValue x, qopt_block block) {
   qopt_format format = qopt_format_of(x);
   MlirValue wide = format == QOPT_BOOL ? x : aten_cast(n, x, aten_carrier(format));
+  // PyTorch has no maximum of nothing, so this holds for dynamic lengths too.
+  MlirOperation magnitudes = qopt_produced_by(qopt_skip_reshapes(wide), QOPT_OP_ABSF);
+  if (kind == QOPT_MAX && qopt_present(magnitudes)) {
+    kind = QOPT_ABSMAX;
+    wide = qopt_reshape(n->b, qopt_operand(magnitudes, 0), qopt_shape_of(wide));
+  }
   return aten_cast(n, qopt_reduce(n->b, kind, wide, block), format);
 }
 

@@ -46,8 +46,8 @@ static MlirValue vector_norm(aten_node *n) {
                       qopt_reduce(n->b, QOPT_SUM, aten_binary(n, ATEN_MUL, x, x), block));
   if (order != 1 && order != INFINITY)
     aten_refuse(n, "only the orders 1, 2 and infinity are supported");
-  return qopt_reduce(n->b, order == 1 ? QOPT_SUM : QOPT_MAX, qopt_unary(n->b, QOPT_OP_ABSF, x),
-                     block);
+  return order == 1 ? qopt_reduce(n->b, QOPT_SUM, qopt_unary(n->b, QOPT_OP_ABSF, x), block)
+                    : qopt_reduce(n->b, QOPT_ABSMAX, x, block);
 }
 
 static MlirValue extreme(aten_node *n) {

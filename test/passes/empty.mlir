@@ -62,3 +62,10 @@ func.func @max_of_magnitudes(%x: tensor<0xf32>) -> tensor<1xf32> {
   %max = "qopt.reduce"(%magnitudes) {kind = "max", block = array<i64: 0>} : (tensor<0xf32>) -> tensor<1xf32>
   return %max : tensor<1xf32>
 }
+
+// RUN: qopt-run %s --check --entry max_of_dynamic_magnitudes --size n=0
+func.func @max_of_dynamic_magnitudes(%x: tensor<2x?xf32, ["n"]>) -> tensor<2x1xf32> {
+  %magnitudes = math.absf %x : tensor<2x?xf32, ["n"]>
+  %max = "qopt.reduce"(%magnitudes) {kind = "max", block = array<i64: 1, 0>} : (tensor<2x?xf32, ["n"]>) -> tensor<2x1xf32>
+  return %max : tensor<2x1xf32>
+}
