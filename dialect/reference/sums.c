@@ -74,6 +74,14 @@ double qopt_scaled_get(const qopt_scaled_array *array, int64_t index) {
   return value * qopt_array_get(array->scale, block);
 }
 
+/// A scaled operand that f32 cannot hold overflows even if its factor is zero.
+static bool overflows_f32(const double *values, int64_t count) {
+  for (int64_t i = 0; i < count; i++)
+    if (fabs(values[i]) > FLT_MAX)
+      return true;
+  return false;
+}
+
 qopt_status qopt_evaluate_product(const qopt_evaluation *e) {
   bool is_linear = e->kind == QOPT_OP_LINEAR;
   qopt_scaled_array a = {&e->operands[0]}, w = {&e->operands[1]};
@@ -84,25 +92,29 @@ qopt_status qopt_evaluate_product(const qopt_evaluation *e) {
   int64_t k = qopt_last_dim(a.codes->shape), n = qopt_last_dim(e->result->shape);
   int64_t batches = qopt_shape_span(w.codes->shape, 0, w.codes->shape.rank - 2);
   int64_t m = e->result->count / n / batches;
-  double *rows = malloc((m + 1) * k * sizeof *rows + 1);
+  double *rows = malloc((m + 1) * k * sizeof *rows + m * sizeof(bool) + 1);
   if (!rows)
     return out_of_memory();
   double *column = rows + m * k;
+  bool *row_overflows = (bool *)(column + k);
 
   for (int64_t batch = 0; batch < batches; batch++) {
     for (int64_t i = 0; i < m * k; i++)
       rows[i] = qopt_scaled_get(&a, batch * m * k + i);
+    for (int64_t row = 0; row < m; row++)
+      row_overflows[row] = overflows_f32(rows + row * k, k);
     for (int64_t j = 0; j < n; j++) {
       for (int64_t i = 0; i < k; i++)
         column[i] = qopt_scaled_get(&w, batch * n * k + (is_linear ? j * k + i : i * n + j));
+      bool column_overflows = overflows_f32(column, k);
       for (int64_t row = 0; row < m; row++) {
         double sum = 0, magnitude = 0;
         for (int64_t i = 0; i < k; i++) {
           sum += rows[row * k + i] * column[i];
-          // A scaled operand that f32 cannot hold overflows even if its factor is zero.
-          bool overflows = fabs(rows[row * k + i]) > FLT_MAX || fabs(column[i]) > FLT_MAX;
-          magnitude += overflows ? INFINITY : fabs(rows[row * k + i] * column[i]);
+          magnitude += fabs(rows[row * k + i] * column[i]);
         }
+        if (column_overflows || row_overflows[row])
+          magnitude = INFINITY;
         int64_t at = (batch * m + row) * n + j;
         if (e->magnitudes) {
           e->magnitudes[at] = magnitude;
