@@ -112,8 +112,9 @@ const qopt_kernel_code *qopt_code_of_call(qopt_entry_writer *w, MlirOperation ca
   MlirOperation kernel = qopt_callee(call);
   if (hmgeti(module->kernels, kernel.ptr) < 0) {
     qopt_kernel_code code;
-    module->e.b.loc = mlirOperationGetLocation(kernel);
-    w->failed |= !emit_kernel(&module->e, kernel, &code);
+    qopt_emitter at_kernel = module->e;
+    at_kernel.b.loc = mlirOperationGetLocation(kernel);
+    w->failed |= !emit_kernel(&at_kernel, kernel, &code);
     hmput(module->kernels, kernel.ptr, code);
   }
   return &hmgetp(module->kernels, kernel.ptr)->value;
@@ -275,7 +276,6 @@ static int emit_stages(qopt_entry_writer *w, const MlirOperation *launches, int 
 
 static void emit_driver(qopt_entry_writer *w, MlirOperation function, int index, int stages) {
   qopt_emitter *e = &w->e;
-  w->module->e.b.loc = mlirOperationGetLocation(function);
   begin_function(w, qopt_entry_symbol(index).text, QOPT_FUNCTION_ENTRY);
   emit_size_checks(w, function);
   MlirValue arguments[] = {emit_parameter(e, ENTRY), w->buffers, emit_parameter(e, SIZES),
@@ -297,6 +297,7 @@ bool emit_entry(qopt_module_writer *module, MlirOperation function, int index) {
   if (!w.failed) {
     qopt_plan_buffers(function, launches, &w.plan);
     qopt_function_sizes(function, &w.sizes);
+    module->e.b.loc = mlirOperationGetLocation(function);
     emit_driver(&w, function, index, emit_stages(&w, launches, index));
   }
   qopt_buffer_plan_free(&w.plan);
