@@ -8,7 +8,7 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
-NOT_PEERS = ("qopt", "M", "Read", "Dense", "Tracing", "Distance")
+NOT_PEERS = ("qopt", "M", "Read", "Dense", "Tracing")
 AHEAD, BEHIND = "#2563c4", "#c8650f"
 
 

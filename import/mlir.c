@@ -13,7 +13,7 @@ static bool starts_with(const char *data, size_t size, const char *prefix) {
 static bool starts_negative_concat(const char *text) {
   static const char op[] = "tensor.concat";
   text += *text == '"';
-  if (strncmp(text, op, strlen(op)) != 0)
+  if (*text != *op || strncmp(text, op, strlen(op)) != 0)
     return false;
   const char *axis = strstr(text, "dim");
   return axis && strtoull(axis + 3 + strspn(axis + 3, "(= \t\r\n"), NULL, 0) > INT64_MAX;

@@ -7,7 +7,6 @@ enum {
   TILE_ROWS = MAX_ROWS,
   TILE_VECTORS = LANES == 16 ? 4 : 2, ///< The sums then fill three quarters of the registers.
   TILE_COLUMNS = TILE_VECTORS * LANES,
-
 };
 
 INLINE bool is_staged_in_place(qopt_decoder decoder) {
