@@ -1,5 +1,10 @@
 #include "runtime/parallel.h"
 
+#include "runtime/integers.h"
+#include "runtime/memory.h"
+
+#include <stdatomic.h>
+
 // The GNU OpenMP ABI, which LLVM's and Intel's runtimes export too. Pragmas would tie the library
 // to its compiler's runtime, and clang ignores them under -fopenmp=libgomp.
 void GOMP_parallel(void (*run)(void *), void *data, unsigned threads, unsigned flags);
@@ -21,29 +26,90 @@ int qopt_get_threads(void) {
   return chosen_threads > 0 ? chosen_threads : omp_get_max_threads();
 }
 
-typedef struct job {
+static int useful_threads(int64_t count, int64_t grain) {
+  int64_t useful = grain > 1 ? count / grain : count;
+  return useful > 1 ? (int)qopt_min(useful, qopt_get_threads()) : 1;
+}
+
+static int64_t start_of_share(int64_t count, int64_t shares, int64_t index) {
+  return count / shares * index + qopt_min(index, count % shares);
+}
+
+// ---- Fixed ranges ----
+
+typedef struct range_job {
   int64_t count;
   qopt_range_fn body;
   void *context;
-} job;
+} range_job;
 
-static void run_share(void *data) {
-  const job *work = data;
-  int64_t threads = omp_get_num_threads(), thread = omp_get_thread_num();
-  int64_t share = work->count / threads, extra = work->count % threads;
-  int64_t begin = thread * share + (thread < extra ? thread : extra);
-  work->body(work->context, begin, begin + share + (thread < extra));
+static void run_range(void *data) {
+  const range_job *job = data;
+  int threads = omp_get_num_threads(), thread = omp_get_thread_num();
+  job->body(job->context, start_of_share(job->count, threads, thread),
+            start_of_share(job->count, threads, thread + 1));
 }
 
 void qopt_parallel_for(int64_t count, int64_t grain, qopt_range_fn body, void *context) {
   if (count <= 0)
     return;
-  int64_t useful = grain > 1 ? count / grain : count;
-  int threads = useful > 1 ? qopt_get_threads() : 1;
-  if (threads == 1) {
+  int threads = useful_threads(count, grain);
+  if (threads == 1)
     body(context, 0, count);
-    return;
+  else
+    GOMP_parallel(run_range, &(range_job){count, body, context}, threads, 0);
+}
+
+// ---- Tasks ----
+
+enum { MAX_SHARES = 64 }; // More threads than that start in pairs.
+
+typedef struct share {
+  _Alignas(QOPT_ALIGNMENT) _Atomic int64_t next;
+  int64_t end;
+} share;
+
+typedef struct task_job {
+  qopt_worker_fn worker;
+  void *context;
+  int num_shares;
+  share *shares;
+} task_job;
+
+struct qopt_tasks {
+  share *shares;
+  int num_shares, current, finished;
+};
+
+int64_t qopt_next_task(qopt_tasks *tasks) {
+  for (; tasks->finished < tasks->num_shares; tasks->finished++) {
+    share *from = &tasks->shares[tasks->current];
+    int64_t task = from->next < from->end ? from->next++ : from->end;
+    if (task < from->end)
+      return task;
+    tasks->current = (tasks->current + 1) % tasks->num_shares;
   }
-  job work = {count, body, context};
-  GOMP_parallel(run_share, &work, useful < threads ? (unsigned)useful : (unsigned)threads, 0);
+  return -1;
+}
+
+static void run_tasks(void *data) {
+  const task_job *job = data;
+  job->worker(job->context,
+              &(qopt_tasks){job->shares, job->num_shares, omp_get_thread_num() % job->num_shares});
+}
+
+void qopt_parallel_tasks(int64_t count, int64_t grain, qopt_worker_fn worker, void *context) {
+  if (count <= 0)
+    return;
+  int threads = useful_threads(count, grain);
+  share shares[MAX_SHARES];
+  task_job job = {worker, context, (int)qopt_min(threads, MAX_SHARES), shares};
+  for (int i = 0; i < job.num_shares; i++) {
+    atomic_init(&shares[i].next, start_of_share(count, job.num_shares, i));
+    shares[i].end = start_of_share(count, job.num_shares, i + 1);
+  }
+  if (threads == 1)
+    worker(context, &(qopt_tasks){shares, 1});
+  else
+    GOMP_parallel(run_tasks, &job, threads, 0);
 }

@@ -9,5 +9,17 @@ typedef void (*qopt_range_fn)(void *context, int64_t begin, int64_t end);
 /// for fewer than `grain` items. Compiled code calls this, so its signature is fixed.
 QOPT_API void qopt_parallel_for(int64_t count, int64_t grain, qopt_range_fn body, void *context);
 
+/// The tasks that one thread has yet to look for.
+typedef struct qopt_tasks qopt_tasks;
+typedef void (*qopt_worker_fn)(void *context, qopt_tasks *tasks);
+
+/// The same for long tasks, on cores that may differ in speed. Each worker takes its own range in
+/// order, and then helps with what is left of the others'.
+QOPT_API void qopt_parallel_tasks(int64_t count, int64_t grain, qopt_worker_fn worker,
+                                  void *context);
+
+/// A task that no thread has had, or -1.
+QOPT_API int64_t qopt_next_task(qopt_tasks *tasks);
+
 /// What qopt_set_threads last chose on this thread, for putting it back.
 int qopt_get_chosen_threads(void);

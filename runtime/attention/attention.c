@@ -1,6 +1,6 @@
 #include "runtime/attention/kernel.h"
 #include "runtime/format.h"
-#include "runtime/matmul/codes.h"
+#include "runtime/integers.h"
 #include "runtime/parallel.h"
 #include "runtime/status.h"
 

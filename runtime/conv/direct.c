@@ -68,7 +68,7 @@ static void run_chunk(const convolution *job, const tile *work, int64_t k) {
   }
 }
 
-static void run_tiles(void *context, int64_t begin, int64_t end) {
+static void run_tiles(void *context, qopt_tasks *tasks) {
   convolution *job = context;
   size_t totals_bytes = job->tile_rows * QOPT_STRIP_WORD_BYTES;
   size_t strip_bytes = qopt_strip_scratch_bytes(&job->layout);
@@ -82,10 +82,11 @@ static void run_tiles(void *context, int64_t begin, int64_t end) {
   tile work = {.stage = (qopt_stage *)space, .totals = (float *)(space + sizeof(qopt_stage))};
   space += sizeof(qopt_stage) + totals_bytes;
   work.starts = (const uint8_t **)space;
-  for (int64_t index = begin; index < end; index++) {
+  for (int64_t index; (index = qopt_next_task(tasks)) >= 0;) {
     work.column = index % job->strips * QOPT_STRIP;
-    if (index == begin || work.column == 0) {
-      work.first_row = index / job->strips * job->tile_rows;
+    int64_t first_row = index / job->strips * job->tile_rows;
+    if (work.row_count == 0 || work.first_row != first_row) {
+      work.first_row = first_row;
       work.row_count = qopt_min(job->tile_rows, job->rows - work.first_row);
       qopt_image_windows(job->image, work.first_row, work.row_count, work.starts);
       work.starts[work.row_count] = work.starts[0]; // Kernels take rows in pairs.
@@ -106,8 +107,8 @@ qopt_status qopt_convolve_directly(const qopt_plan *plan, const qopt_image *imag
   for (int row = 0; row < BATCH_ROWS; row++)
     job.row_scales[row] = plan->a_scaling == QOPT_SCALE_TOTALS ? qopt_conv_scale(call) : 1;
   int64_t steps = job.layout.words * plan->steps_per_word * qopt_min(job.tile_rows, job.rows);
-  qopt_parallel_for(qopt_ceil_div(job.rows, job.tile_rows) * job.strips,
-                    qopt_ceil_div(MIN_SHARED_STEPS, steps), run_tiles, &job);
+  qopt_parallel_tasks(qopt_ceil_div(job.rows, job.tile_rows) * job.strips,
+                      qopt_ceil_div(MIN_SHARED_STEPS, steps), run_tiles, &job);
   return job.lacks_memory ? qopt_fail(QOPT_OUT_OF_MEMORY, "a convolution ran out of memory")
                           : QOPT_OK;
 }

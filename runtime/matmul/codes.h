@@ -2,22 +2,10 @@
 #pragma once
 
 #include "runtime/format.h"
+#include "runtime/integers.h"
 #include "runtime/matmul/matmul.h"
 
 #include <string.h>
-
-static inline int64_t qopt_min(int64_t a, int64_t b) {
-  return a < b ? a : b;
-}
-static inline int64_t qopt_max(int64_t a, int64_t b) {
-  return a > b ? a : b;
-}
-static inline int64_t qopt_ceil_div(int64_t a, int64_t b) {
-  return (a + b - 1) / b;
-}
-static inline int64_t qopt_round_up(int64_t a, int64_t b) {
-  return qopt_ceil_div(a, b) * b;
-}
 
 static inline float qopt_float_from_bits(uint32_t bits) {
   float value;

@@ -209,7 +209,7 @@ static qopt_status run_tile(const product *job, tile *work) {
   return QOPT_OK;
 }
 
-static qopt_status run_tiles(const product *job, int64_t begin, int64_t end) {
+static qopt_status run_tiles(const product *job, qopt_tasks *tasks) {
   size_t totals_bytes = job->tile_rows * QOPT_STRIP_WORD_BYTES;
   size_t strip_bytes = qopt_strip_scratch_bytes(&job->layout);
   uint8_t *space =
@@ -221,7 +221,10 @@ static qopt_status run_tiles(const product *job, int64_t begin, int64_t end) {
   tile work = {.stage = (qopt_stage *)space,
                .totals = (float *)(space + sizeof(qopt_stage)),
                .dequantized_scratch = strip_scratch + strip_bytes};
-  for (int64_t index = begin; index < end; index++) {
+  int64_t index = qopt_next_task(tasks);
+  if (index >= 0)
+    prefetch_strip(job, index % job->strips);
+  for (; index >= 0; index = qopt_next_task(tasks)) {
     work.first_row = index / job->strips * job->tile_rows;
     work.row_count = qopt_min(job->tile_rows, job->row_count - work.first_row);
     work.column = index % job->strips * QOPT_STRIP;
@@ -233,12 +236,11 @@ static qopt_status run_tiles(const product *job, int64_t begin, int64_t end) {
   return QOPT_OK;
 }
 
-static void run_share(void *context, int64_t begin, int64_t end) {
+static void run_share(void *context, qopt_tasks *tasks) {
   product *job = context;
   prefetch_start(job, offsetof(product, message));
   prefetch_start(job->rows.steps, job->rows.count * prepared_row_bytes(job));
-  prefetch_strip(job, begin % job->strips);
-  qopt_status status = run_tiles(job, begin, end), none = QOPT_OK;
+  qopt_status status = run_tiles(job, tasks), none = QOPT_OK;
   if (status != QOPT_OK && atomic_compare_exchange_strong(&job->status, &none, status))
     snprintf(job->message, sizeof job->message, "%s", qopt_last_error());
 }
@@ -267,8 +269,8 @@ static qopt_status run_pass(product *job) {
   job->tile_rows = qopt_choose_tile_rows(job->row_count, job->strips);
   int64_t height = qopt_min(job->tile_rows, job->row_count);
   int64_t steps = (job->layout.words * job->plan.steps_per_word + 1) * (height + 3);
-  qopt_parallel_for(qopt_ceil_div(job->row_count, job->tile_rows) * job->strips,
-                    qopt_ceil_div(MIN_SHARED_STEPS, steps), run_share, job);
+  qopt_parallel_tasks(qopt_ceil_div(job->row_count, job->tile_rows) * job->strips,
+                      qopt_ceil_div(MIN_SHARED_STEPS, steps), run_share, job);
   return job->status == QOPT_OK ? QOPT_OK : qopt_fail(job->status, "%s", job->message);
 }
 

@@ -4,6 +4,7 @@
 
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,6 +13,7 @@
 typedef struct tally {
   _Atomic int ranges;
   _Atomic int visits[100];
+  atomic_flag is_taken;
 } tally;
 
 static void count(void *context, int64_t begin, int64_t end) {
@@ -39,6 +41,37 @@ static void threads_cover_each_item_once_and_only_when_it_pays(void **state) {
   assert_int_equal(ranges_used(3, 0, 1), 0);
 }
 
+static void take_tasks(void *context, qopt_tasks *tasks) {
+  tally *t = context;
+  t->ranges++;
+  for (int64_t task; (task = qopt_next_task(tasks)) >= 0;)
+    t->visits[task]++;
+}
+
+/// The first worker alone takes any.
+static void take_all_tasks_or_none(void *context, qopt_tasks *tasks) {
+  if (!atomic_flag_test_and_set(&((tally *)context)->is_taken))
+    take_tasks(context, tasks);
+}
+
+static int workers_used(int threads, int64_t tasks, qopt_worker_fn worker) {
+  tally t = {.is_taken = ATOMIC_FLAG_INIT};
+  qopt_set_threads(threads);
+  qopt_parallel_tasks(tasks, 1, worker, &t);
+  for (int i = 0; i < 100; i++)
+    assert_int_equal(t.visits[i], i < tasks);
+  return t.ranges;
+}
+
+static void each_task_runs_once_whoever_is_slow(void **state) {
+  (void)state;
+  assert_int_equal(workers_used(3, 97, take_tasks), 3);
+  assert_int_equal(workers_used(70, 100, take_tasks), 70);
+  assert_int_equal(workers_used(3, 1, take_tasks), 1);
+  assert_int_equal(workers_used(3, 0, take_tasks), 0);
+  assert_int_equal(workers_used(5, 97, take_all_tasks_or_none), 1);
+}
+
 static void the_cap_holds(void **state) {
   (void)state;
   const char *name = getenv("QOPT_MAX_ISA");
@@ -62,6 +95,7 @@ static void a_workspace_is_reused_and_survives_a_refusal(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(threads_cover_each_item_once_and_only_when_it_pays),
+      cmocka_unit_test(each_task_runs_once_whoever_is_slow),
       cmocka_unit_test(the_cap_holds),
       cmocka_unit_test(a_workspace_is_reused_and_survives_a_refusal),
   };

@@ -41,12 +41,16 @@ static void finish(const qopt_plan *plan, const qopt_strip *strip, const float *
     return;
   qopt_format format =
       plan->w_scaling == QOPT_SCALE_TOTALS ? strip->scale_codec->format : QOPT_FORMAT_NONE;
-  for (int first = 0; first < QOPT_STRIP; first += LANES) {
-    f32v scales = load_scales(format, strip->scales, first);
-    for (int64_t row = 0; row < rows; row++) {
-      float *total = (float *)totals + row * QOPT_STRIP + first;
-      f32v value = converts ? to_float(load(total)) : (f32v)load(total);
-      store(total, (u32v)(value * scales * row_scales[row]));
+  f32v scales[QOPT_STRIP / LANES];
+  for (int v = 0; v < QOPT_STRIP / LANES; v++)
+    scales[v] = load_scales(format, strip->scales, v * LANES);
+  float *total = totals;
+  for (int64_t row = 0; row < rows; row++) {
+    const float row_scale = row_scales[row];
+    UNROLL
+    for (int v = 0; v < QOPT_STRIP / LANES; v++, total += LANES) {
+      f32v value = IS_INTEGER_DOT && converts ? to_float(load(total)) : (f32v)load(total);
+      store(total, (u32v)(value * scales[v] * row_scale));
     }
   }
 }
