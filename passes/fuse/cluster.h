@@ -46,6 +46,7 @@ typedef struct node {
   MlirValue linear; ///< The latest result of a linear that it is computed from.
   int linear_order;
   bool follows_reduce; ///< Of that result.
+  int num_products;    ///< That flow, element by element, into this op and nowhere else.
   int parts_group;     ///< For a placed concat: a kernel that writes some of it.
 } node;
 

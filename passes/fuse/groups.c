@@ -75,15 +75,22 @@ static int copy_depth_of(clusterer *c, MlirOperation op) {
   return from_codes && depth < 3 ? depth + 1 : 0;
 }
 
+static bool is_only_use(MlirValue value) {
+  return mlirOpOperandIsNull(mlirOpOperandGetNextUse(mlirValueGetFirstUse(value)));
+}
+
 void fuse_add_node(clusterer *c, MlirOperation op) {
   node fresh = {op.ptr, .copy_depth = copy_depth_of(c, op), .parts_group = -1};
   if (qopt_is_product(op) || qopt_is_segment(op)) {
     fresh.linear = qopt_result(op);
     fresh.linear_order = (int)hmlen(c->nodes) + 1;
+    fresh.num_products = 1;
   } else if (qopt_class(op) != QOPT_CLASS_OTHER && qopt_class(op) < QOPT_CLASS_QUANTIZER) {
     for (int i = 0; i < qopt_num_operands(op); i++) {
       MlirOperation producer = qopt_producer(qopt_operand(op, i));
       const node *from = qopt_present(producer) ? fuse_node_of(c, producer) : &fresh;
+      if (from->num_products && qopt_keeps_position(op, i) && is_only_use(qopt_operand(op, i)))
+        fresh.num_products += from->num_products;
       if (from->linear_order > fresh.linear_order)
         fresh.follows_reduce = false;
       if (from->linear_order >= fresh.linear_order) {

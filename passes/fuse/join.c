@@ -53,6 +53,26 @@ static bool is_better_as_epilogue(clusterer *c, MlirOperation op, qopt_dim rows)
          fuse_rows_as_epilogue(qopt_count_of(qopt_result(op)), n->linear);
 }
 
+/// A kernel is the epilogue of one product at most. If another is quantized on its way there, it
+/// had better wait in memory as codes.
+static bool leave_kernel_to_other_product(clusterer *c, MlirOperation op, int kernel) {
+  if (fuse_node_of(c, op)->num_products != 1 || qopt_kind(op) != QOPT_OP_CAST ||
+      qopt_format_bits(qopt_format_of(qopt_result(op))) != 8)
+    return false;
+  bool meets_other = false;
+  for (MlirOperation user = qopt_only_user(qopt_result(op)); qopt_present(user);
+       user = qopt_only_user(qopt_result(user))) {
+    node *next = fuse_node_of(c, user);
+    if (!next->num_products || fuse_find_group(c, next->group) != kernel)
+      break;
+    if (next->num_products > 1) {
+      next->num_products--;
+      meets_other = true;
+    }
+  }
+  return meets_other;
+}
+
 static group group_for(MlirOperation op, int depth) {
   MlirValue largest = qopt_kind(op) == QOPT_OP_REDUCE ? qopt_operand(op, 0) : qopt_result(op);
   qopt_dim pairs = qopt_dim_exact_div(qopt_count_of(qopt_result(op)), 2);
@@ -93,7 +113,8 @@ static bool try_join(clusterer *c, MlirOperation op, const int *members, bool is
   reach r = fuse_reach_of(c, value, depth);
   for (ptrdiff_t i = 0; i < arrlen(members); i++)
     rows = qopt_dim_gcd(rows, c->groups[members[i]].rows);
-  if (is_better_as_epilogue(c, op, qopt_dim_gcd(rows, r.rows)))
+  if (is_better_as_epilogue(c, op, qopt_dim_gcd(rows, r.rows)) ||
+      leave_kernel_to_other_product(c, op, members[0]))
     return false;
 
   bool reduces = qopt_kind(op) == QOPT_OP_REDUCE;

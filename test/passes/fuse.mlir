@@ -79,6 +79,39 @@ func.func @negative_whole_rows(%x: tensor<4x8xf32>, %w: tensor<128x8xf32>) -> te
   return %y : tensor<4x1xf32>
 }
 
+// CHECK-LABEL: @second_product_waits_as_codes(
+// CHECK-NEXT:    qopt.linear
+// CHECK-NEXT:    call {{.*}} -> tensor<4x64xi8>
+// CHECK-NEXT:    qopt.linear
+// CHECK-NEXT:    call
+// CHECK-NEXT:    return
+func.func @second_product_waits_as_codes(%x: tensor<4x8xf32>, %y: tensor<4x8xf32>, %w: tensor<64x8xf32>)
+    -> tensor<4x64xf32> {
+  %a = "qopt.linear"(%x, %w) {operandSegmentSizes = array<i32: 1, 0, 0, 1, 0, 0>}
+      : (tensor<4x8xf32>, tensor<64x8xf32>) -> tensor<4x64xf32>
+  %b = "qopt.linear"(%y, %w) {operandSegmentSizes = array<i32: 1, 0, 0, 1, 0, 0>}
+      : (tensor<4x8xf32>, tensor<64x8xf32>) -> tensor<4x64xf32>
+  %codes = "qopt.cast"(%b) : (tensor<4x64xf32>) -> tensor<4x64xi8>
+  %values = "qopt.cast"(%codes) : (tensor<4x64xi8>) -> tensor<4x64xf32>
+  %sum = arith.addf %a, %values : tensor<4x64xf32>
+  return %sum : tensor<4x64xf32>
+}
+
+// CHECK-LABEL: @negative_first_product_is_stored_anyway(
+// CHECK-NOT:     tensor<4x64xi8>
+// CHECK:         return
+func.func @negative_first_product_is_stored_anyway(%x: tensor<4x8xf32>, %y: tensor<4x8xf32>, %w: tensor<64x8xf32>)
+    -> (tensor<4x64xf32>, tensor<4x64xf32>) {
+  %a = "qopt.linear"(%x, %w) {operandSegmentSizes = array<i32: 1, 0, 0, 1, 0, 0>}
+      : (tensor<4x8xf32>, tensor<64x8xf32>) -> tensor<4x64xf32>
+  %b = "qopt.linear"(%y, %w) {operandSegmentSizes = array<i32: 1, 0, 0, 1, 0, 0>}
+      : (tensor<4x8xf32>, tensor<64x8xf32>) -> tensor<4x64xf32>
+  %codes = "qopt.cast"(%b) : (tensor<4x64xf32>) -> tensor<4x64xi8>
+  %values = "qopt.cast"(%codes) : (tensor<4x64xi8>) -> tensor<4x64xf32>
+  %sum = arith.addf %a, %values : tensor<4x64xf32>
+  return %sum, %a : tensor<4x64xf32>, tensor<4x64xf32>
+}
+
 // CHECK-LABEL: @equal_kernels_are_one(
 // CHECK-NEXT:    call @[[EXP:[a-z_0-9]+]](
 // CHECK-NEXT:    call @[[EXP]](
