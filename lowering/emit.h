@@ -74,6 +74,11 @@ MlirValue emit_select(qopt_emitter *e, MlirValue condition, MlirValue x, MlirVal
 
 // ---- Lanes ----
 
+/// Of 32 bits each.
+static inline int qopt_register_lanes(qopt_isa isa) {
+  return isa >= QOPT_ISA_AVX512 ? 16 : isa >= QOPT_ISA_AVX2 ? 8 : 4;
+}
+
 MlirValue emit_splat(qopt_emitter *e, MlirValue scalar, int lanes);
 MlirValue emit_lane(qopt_emitter *e, MlirValue vector, int lane);
 /// `count` lanes out of `x` followed by `y`: numbers first, first + step, and so on.

@@ -174,22 +174,22 @@ MlirValue emit_from_memory(qopt_emitter *e, MlirValue stored, qopt_format format
   return emit_narrow(e, wide, format);
 }
 
-/// Piece number `piece` of each i32. AVX-512 takes them from two registers in one permute, where
-/// LLVM would truncate each register and then join them.
-static MlirValue take_pieces(qopt_emitter *e, MlirValue x, MlirType element, int piece) {
-  int bits = (int)mlirIntegerTypeGetWidth(element), lanes = lanes_of(x);
-  if (lanes != 32 || e->isa < (bits == 8 ? QOPT_ISA_AVX512_BF16 : QOPT_ISA_AVX512))
-    return emit_resize(e, piece ? emit_with(e, "arith.shrui", x, piece * bits) : x, element, false);
-  MlirValue pieces = qopt_build(&e->b, "llvm.bitcast", QOPT_OPERANDS(x),
-                                QOPT_RESULT(vector_of(element, lanes * 32 / bits)));
-  return emit_take_lanes(e, pieces, pieces, piece, 32 / bits, lanes);
+/// AVX-512 takes them from two registers in one permute, where LLVM would truncate each register
+/// and then join them.
+static MlirValue upper_halves(qopt_emitter *e, MlirValue x) {
+  int lanes = lanes_of(x);
+  if (lanes != 32 || e->isa < QOPT_ISA_AVX512)
+    return emit_resize(e, emit_with(e, "arith.shrui", x, 16), e->i16, false);
+  MlirValue halves = qopt_build(&e->b, "llvm.bitcast", QOPT_OPERANDS(x),
+                                QOPT_RESULT(vector_of(e->i16, 2 * lanes)));
+  return emit_take_lanes(e, halves, halves, 1, 2, lanes);
 }
 
 MlirValue emit_to_memory(qopt_emitter *e, MlirValue x, qopt_format format) {
   if (format == QOPT_F16)
     return f32_to_f16(e, x);
   if (format == QOPT_BF16)
-    return take_pieces(e, emit_reinterpret(e, x), e->i16, 1);
+    return upper_halves(e, emit_reinterpret(e, x));
   if (format == QOPT_I4)
     x = emit_with(e, "arith.andi", x, 0xF);
   return is_float(x) ? x : emit_resize(e, x, memory_type(e, format), false);
@@ -217,8 +217,29 @@ MlirValue emit_narrow(qopt_emitter *e, MlirValue x, qopt_format format) {
                    32 - info->bits);
 }
 
+/// x86's own conversion of 4 or more f32 lanes. Unlike LLVM's, it is defined out of range.
+static MlirValue truncate_natively(qopt_emitter *e, MlirValue x) {
+  int lanes = lanes_of(x);
+  if (lanes > qopt_register_lanes(e->isa)) {
+    MlirValue low = truncate_natively(e, emit_take_lanes(e, x, x, 0, 1, lanes / 2));
+    MlirValue high = truncate_natively(e, emit_take_lanes(e, x, x, lanes / 2, 1, lanes / 2));
+    return emit_take_lanes(e, low, high, 0, 1, lanes);
+  }
+  MlirType type = vector_of(e->i32, lanes);
+  if (lanes < 16)
+    return emit_runtime_call(e,
+                             lanes == 4 ? "llvm.x86.sse2.cvttps2dq" : "llvm.x86.avx.cvtt.ps2dq.256",
+                             type, QOPT_VALUES(x));
+  const int every_lane = -1, usual_exceptions = 4;
+  return emit_runtime_call(e, "llvm.x86.avx512.mask.cvttps2dq.512", type,
+                           QOPT_VALUES(x, emit_int(e, type, 0), emit_int(e, e->i16, every_lane),
+                                       emit_int(e, e->i32, usual_exceptions)));
+}
+
 static MlirValue float_to_int(qopt_emitter *e, MlirValue x, qopt_format to) {
   bool is_wide = to == QOPT_I64;
+  if (!is_wide && qopt_same(element_of(x), e->f32) && lanes_of(x) >= 4)
+    return emit_narrow(e, truncate_natively(e, x), to);
   MlirValue fits = emit_compare(e, QOPT_CMPF_LT, emit_unary(e, "math.absf", x),
                                 real_like(e, x, is_wide ? 0x1p63 : 0x1p31));
   MlirValue whole = emit_as(e, "arith.fptosi", x, register_type(e, to));

@@ -3,10 +3,15 @@
 #include "dialect/kernel.h"
 #include "lowering/formats.h"
 #include "lowering/sweep.h"
+#include "runtime/matmul/matmul.h"
+
+/// What a qopt_epilogue_fn is told about its tile.
+enum { STRIDE, M_BEGIN, M_END, N_BEGIN, N_END, TILE_BOUNDS };
 
 typedef struct kernel_writer {
   const qopt_emitter *in_module;
   MlirOperation kernel;
+  int epilogue; ///< The argument that is a product's tile, or -1.
   qopt_schedule schedule;
   qopt_sizes sizes;
   int num_arguments, num_pointers; ///< The pointers are the arguments, results and fault words.
@@ -70,13 +75,66 @@ static void emit_tile(kernel_writer *w, qopt_puller *p, qopt_range rows) {
     emit_sweep(p, &w->schedule.sweeps[i], rows);
 }
 
-/// rows(pointers..., sizes..., begin, end) runs the row program on a range of rows.
-static bool emit_rows_function(kernel_writer *w) {
+/// An epilogue is given any rows. Other kernels get whole tiles, and perhaps a short last one.
+static void emit_tiles(kernel_writer *w, qopt_puller *p, MlirValue begin, MlirValue end) {
+  qopt_emitter *e = p->e;
   const qopt_schedule *schedule = &w->schedule;
+  bool has_tiles = w->epilogue < 0;
+  if (has_tiles && schedule->rows <= schedule->tile_rows) {
+    emit_tile(
+        w, p,
+        (qopt_range){emit_i64(e, 0), emit_i64(e, schedule->rows), schedule->rows, schedule->rows});
+    return;
+  }
+  qopt_scope loop = emit_for(e, begin, end, schedule->tile_rows);
+  qopt_range rows = {loop.index, emit_with(e, "arith.addi", loop.index, schedule->tile_rows),
+                     has_tiles ? qopt_dim_gcd(schedule->tile_rows, schedule->rows) : 1,
+                     schedule->tile_rows};
+  if (rows.multiple != schedule->tile_rows) {
+    rows.end = emit_min(e, rows.end, end);
+    rows.length = QOPT_DIM_INVALID;
+  }
+  emit_tile(w, p, rows);
+  emit_end(e, loop);
+}
+
+/// The rows of a product's tile lie too far apart for the CPU to foresee them.
+static void prefetch_columns(kernel_writer *w, qopt_emitter *e, MlirValue first) {
+  for (ptrdiff_t i = 0; i < arrlen(w->schedule.streams); i++) {
+    qopt_stream stream = w->schedule.streams[i];
+    emit_prefetch_elements(e, emit_parameter(e, stream.pointer), stream.format, first,
+                           QOPT_MATMUL_TILE_COLUMNS);
+  }
+}
+
+/// Each row of the product's tile is a range of the kernel's rows. The product is addressed as if
+/// all of it were in memory, at whatever address puts that range where the tile has it.
+static void emit_product_tile(kernel_writer *w, qopt_puller *p, const MlirValue *bounds) {
+  qopt_emitter *e = p->e;
+  qopt_shape shape = qopt_shape_of(mlirBlockGetArgument(qopt_body(w->kernel), w->epilogue));
+  qopt_dim row_length = qopt_dim_exact_div(qopt_shape_count(shape), w->schedule.rows);
+  MlirValue to_next_tile =
+      emit_index_mul(e, emit_sub(e, bounds[M_END], bounds[M_BEGIN]), qopt_last_dim(shape));
+
+  qopt_scope row = emit_for(e, bounds[M_BEGIN], bounds[M_END], 1);
+  MlirValue start = emit_index_mul(e, row.index, qopt_last_dim(shape));
+  MlirValue begin = emit_add(e, start, bounds[N_BEGIN]), end = emit_add(e, start, bounds[N_END]);
+  MlirValue in_tile = emit_mul(e, emit_sub(e, row.index, bounds[M_BEGIN]), bounds[STRIDE]);
+  p->arguments[w->epilogue] =
+      emit_address(e, emit_parameter(e, w->epilogue), e->f32, emit_sub(e, in_tile, begin));
+  prefetch_columns(w, e, emit_add(e, begin, to_next_tile));
+  emit_tiles(w, p, emit_index_div(e, begin, row_length), emit_index_div(e, end, row_length));
+  emit_end(e, row);
+}
+
+/// rows(pointers..., sizes..., bounds...) runs the row program. The bounds are those of a product's
+/// tile for an epilogue, and otherwise a range of rows.
+static bool emit_rows_function(kernel_writer *w) {
+  int first_bound = w->num_pointers + w->sizes.count;
+  int count = first_bound + (w->epilogue < 0 ? 2 : TILE_BOUNDS);
   MlirType *types = NULL;
-  for (int i = 0; i < w->num_pointers + w->sizes.count + 2; i++)
+  for (int i = 0; i < count; i++)
     arrput(types, i < w->num_pointers ? w->in_module->ptr : w->in_module->i64);
-  int count = (int)arrlen(types);
   qopt_emitter e =
       emit_function(w->in_module, w->rows_symbol.text,
                     (qopt_signature){.parameters = types, .count = count}, QOPT_FUNCTION_KERNEL);
@@ -84,29 +142,17 @@ static bool emit_rows_function(kernel_writer *w) {
   e.sizes = &w->sizes;
   for (int i = 0; i < w->sizes.count; i++)
     e.size_values[i] = emit_parameter(&e, w->num_pointers + i);
-  qopt_puller p = {&e, schedule, .fault = emit_parameter(&e, w->num_pointers - 1)};
+  qopt_puller p = {&e, &w->schedule, .fault = emit_parameter(&e, w->num_pointers - 1)};
   for (int i = 0; i < w->num_arguments; i++)
     arrput(p.arguments, emit_parameter(&e, i));
+  MlirValue bounds[TILE_BOUNDS] = {0};
+  for (int i = first_bound; i < count; i++)
+    bounds[i - first_bound] = emit_parameter(&e, i);
 
-  // An epilogue is given any rows. Other kernels get whole tiles, and perhaps a short last one.
-  bool has_tiles = qopt_kernel_epilogue(w->kernel) < 0;
-  if (has_tiles && schedule->rows <= schedule->tile_rows) {
-    emit_tile(w, &p,
-              (qopt_range){emit_i64(&e, 0), emit_i64(&e, schedule->rows), schedule->rows,
-                           schedule->rows});
-  } else {
-    MlirValue end = emit_parameter(&e, count - 1);
-    qopt_scope loop = emit_for(&e, emit_parameter(&e, count - 2), end, schedule->tile_rows);
-    qopt_range rows = {loop.index, emit_with(&e, "arith.addi", loop.index, schedule->tile_rows),
-                       has_tiles ? qopt_dim_gcd(schedule->tile_rows, schedule->rows) : 1,
-                       schedule->tile_rows};
-    if (rows.multiple != schedule->tile_rows) {
-      rows.end = emit_min(&e, rows.end, end);
-      rows.length = QOPT_DIM_INVALID;
-    }
-    emit_tile(w, &p, rows);
-    emit_end(&e, loop);
-  }
+  if (w->epilogue < 0)
+    emit_tiles(w, &p, bounds[0], bounds[1]);
+  else
+    emit_product_tile(w, &p, bounds);
   emit_return(&e, QOPT_NO_VALUE);
   arrfree(p.arguments);
   arrfree(p.homes);
@@ -126,14 +172,13 @@ static MlirValue *unpack_context(const kernel_writer *w, qopt_emitter *e) {
   return arguments;
 }
 
-static void call_rows(const kernel_writer *w, qopt_emitter *e, MlirValue *arguments,
-                      MlirValue begin, MlirValue end) {
-  arrput(arguments, begin);
-  arrput(arguments, end);
+static void end_with_rows(const kernel_writer *w, qopt_emitter *e, MlirValue *arguments) {
   emit_call(e, w->rows_symbol.text, (MlirType){NULL}, arguments, (int)arrlen(arguments));
+  emit_return(e, QOPT_NO_VALUE);
   arrfree(arguments);
 }
 
+/// A qopt_range_fn over tiles.
 static void emit_task_function(const kernel_writer *w, const char *symbol) {
   const qopt_emitter *m = w->in_module;
   qopt_emitter e = emit_function(
@@ -141,41 +186,30 @@ static void emit_task_function(const kernel_writer *w, const char *symbol) {
       QOPT_FUNCTION_PLAIN);
   MlirValue *arguments = unpack_context(w, &e);
   MlirValue end = emit_index_mul(&e, emit_parameter(&e, 2), w->schedule.tile_rows);
-  call_rows(w, &e, arguments, emit_index_mul(&e, emit_parameter(&e, 1), w->schedule.tile_rows),
-            emit_min(&e, end, emit_dim(&e, w->schedule.rows)));
-  emit_return(&e, QOPT_NO_VALUE);
+  arrput(arguments, emit_index_mul(&e, emit_parameter(&e, 1), w->schedule.tile_rows));
+  arrput(arguments, emit_min(&e, end, emit_dim(&e, w->schedule.rows)));
+  end_with_rows(w, &e, arguments);
 }
 
-/// Each row of the tile is a range of the kernel's rows. The linear's result is addressed as if
-/// all of it were in memory, at whatever address puts that range where the tile has it.
-static void emit_epilogue_function(const kernel_writer *w, const char *symbol, int index) {
-  enum { CONTEXT, TILE, STRIDE, M_BEGIN, M_END, N_BEGIN, N_END, COUNT };
+/// A qopt_epilogue_fn.
+static void emit_epilogue_function(const kernel_writer *w, const char *symbol) {
+  enum { CONTEXT, TILE, FIRST_BOUND, COUNT = FIRST_BOUND + TILE_BOUNDS };
   const qopt_emitter *m = w->in_module;
   MlirType types[COUNT] = {m->ptr, m->ptr, m->i64, m->i64, m->i64, m->i64, m->i64};
   qopt_emitter e = emit_function(m, symbol, (qopt_signature){.parameters = types, .count = COUNT},
                                  QOPT_FUNCTION_PLAIN);
   MlirValue *arguments = unpack_context(w, &e);
-  qopt_shape shape = qopt_shape_of(mlirBlockGetArgument(qopt_body(w->kernel), index));
-  qopt_dim row_length = qopt_dim_exact_div(qopt_shape_count(shape), w->schedule.rows);
-
-  qopt_scope row = emit_for(&e, emit_parameter(&e, M_BEGIN), emit_parameter(&e, M_END), 1);
-  MlirValue start = emit_index_mul(&e, row.index, qopt_last_dim(shape));
-  MlirValue begin = emit_add(&e, start, emit_parameter(&e, N_BEGIN));
-  MlirValue end = emit_add(&e, start, emit_parameter(&e, N_END));
-  MlirValue in_tile = emit_mul(&e, emit_sub(&e, row.index, emit_parameter(&e, M_BEGIN)),
-                               emit_parameter(&e, STRIDE));
-  arguments[index] =
-      emit_address(&e, emit_parameter(&e, TILE), e.f32, emit_sub(&e, in_tile, begin));
-  call_rows(w, &e, arguments, emit_index_div(&e, begin, row_length),
-            emit_index_div(&e, end, row_length));
-  emit_end(&e, row);
-  emit_return(&e, QOPT_NO_VALUE);
+  arguments[w->epilogue] = emit_parameter(&e, TILE);
+  for (int i = FIRST_BOUND; i < COUNT; i++)
+    arrput(arguments, emit_parameter(&e, i));
+  end_with_rows(w, &e, arguments);
 }
 
 bool emit_kernel(const qopt_emitter *in_module, MlirOperation kernel, qopt_kernel_code *code) {
   MlirBlock body = qopt_body(kernel);
   int epilogue = qopt_kernel_epilogue(kernel);
-  kernel_writer w = {in_module, kernel, .num_arguments = (int)mlirBlockGetNumArguments(body),
+  kernel_writer w = {in_module, kernel, epilogue,
+                     .num_arguments = (int)mlirBlockGetNumArguments(body),
                      .rows_symbol = qopt_labelf("%s.rows", qopt_function_name(kernel))};
   w.num_pointers = w.num_arguments + qopt_num_operands(mlirBlockGetTerminator(body)) + 1;
   *code = (qopt_kernel_code){
@@ -189,7 +223,7 @@ bool emit_kernel(const qopt_emitter *in_module, MlirOperation kernel, qopt_kerne
     if (epilogue < 0)
       emit_task_function(&w, code->symbol.text);
     else
-      emit_epilogue_function(&w, code->symbol.text, epilogue);
+      emit_epilogue_function(&w, code->symbol.text);
     for (int i = 0; i < w.sizes.count; i++)
       arrput(code->sizes, w.sizes.names[i]);
     code->tiles = qopt_dim_ceil_div(w.schedule.rows, w.schedule.tile_rows);

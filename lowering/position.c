@@ -1,6 +1,7 @@
 #include "lowering/position.h"
 
 #include "lowering/formats.h"
+#include "runtime/memory.h"
 
 static MlirValue dim_like(qopt_emitter *e, MlirValue like, qopt_dim dim) {
   MlirValue scalar = emit_dim(e, dim);
@@ -196,4 +197,11 @@ void emit_store_at(qopt_emitter *e, MlirValue x, MlirValue buffer, qopt_format f
   }
   MlirValue index = is_contiguous(at) ? at->first : emit_each_index(e, at);
   emit_store(e, stored, emit_address(e, buffer, element_of(stored), index), at->mask);
+}
+
+void emit_prefetch_elements(qopt_emitter *e, MlirValue buffer, qopt_format format, MlirValue first,
+                            int count) {
+  for (int i = 0; i < count; i += QOPT_ALIGNMENT / (int)qopt_format_bytes(format, 1))
+    emit_prefetch(
+        e, emit_address(e, buffer, memory_type(e, format), emit_with(e, "arith.addi", first, i)));
 }

@@ -48,5 +48,9 @@ MlirValue emit_load_at(qopt_emitter *e, MlirValue buffer, qopt_format format,
 void emit_store_at(qopt_emitter *e, MlirValue x, MlirValue buffer, qopt_format format,
                    const qopt_position *at);
 
+/// Asks for `count` elements of at least a byte, which may lie past the buffer's end.
+void emit_prefetch_elements(qopt_emitter *e, MlirValue buffer, qopt_format format, MlirValue first,
+                            int count);
+
 /// No vector has more lanes.
 enum { QOPT_MAX_LANES = 32 };

@@ -2,10 +2,12 @@
 
 #include "dialect/kernel.h"
 #include "lowering/position.h"
+#include "runtime/matmul/matmul.h"
 
 enum {
   TILE_ELEMENTS = 4096,        ///< A tile's longest value, in f32, takes a third of L1.
-  STREAMED_ELEMENTS = 1 << 19, ///< From here on, an input is unlikely to be in L2.
+  CACHED_ELEMENTS = 1 << 15,   ///< A smaller tensor is likely to be in L2,
+  STREAMED_ELEMENTS = 1 << 19, ///< and one of this size unlikely.
   SPILL_COST = 6,       ///< Above this, storing and reloading a value beats computing it again.
   COLUMNS_PER_TILE = 64 ///< Of a reduction along an outer axis.
 };
@@ -27,6 +29,7 @@ typedef struct planner {
   MlirOperation kernel;
   MlirOperation *ops; ///< Without the return.
   node *nodes;        ///< stb_ds map from values.
+  MlirValue product;  ///< The argument whose epilogue the kernel is, or null.
   int64_t scratch;
 } planner;
 
@@ -254,8 +257,13 @@ static void choose_tile(planner *p) {
     if (qopt_format_bits(qopt_format_of(home->value)) == 4 && !qopt_dim_divides(2, home->length))
       least_rows = least_rows > 2 ? least_rows : 2;
   }
+  int64_t limit = TILE_ELEMENTS;
+  if (qopt_present(p->product)) { // It arrives in short runs.
+    longest = qopt_dim_exact_div(qopt_count_of(p->product), s->rows);
+    limit = QOPT_MATMUL_TILE_COLUMNS;
+  }
   s->tile_rows = least_rows;
-  while (qopt_dim_mul(longest, 2 * s->tile_rows) <= TILE_ELEMENTS && s->tile_rows < s->rows &&
+  while (qopt_dim_mul(longest, 2 * s->tile_rows) <= limit && s->tile_rows < s->rows &&
          p->scratch * s->tile_rows < QOPT_MAX_ROW_SCRATCH)
     s->tile_rows *= 2;
 }
@@ -265,8 +273,7 @@ static void choose_tile(planner *p) {
 static void plan_prefetches(planner *p) {
   qopt_sweep *last = &arrlast(p->schedule->sweeps);
   MlirBlock body = qopt_body(p->kernel);
-  if (arrlen(p->schedule->sweeps) < 2 || last->reduces || last->count < STREAMED_ELEMENTS ||
-      qopt_kernel_epilogue(p->kernel) >= 0)
+  if (arrlen(p->schedule->sweeps) < 2 || last->reduces || last->count < STREAMED_ELEMENTS)
     return;
   for (intptr_t i = 0; i < mlirBlockGetNumArguments(body); i++) {
     MlirValue argument = mlirBlockGetArgument(body, i);
@@ -274,6 +281,26 @@ static void plan_prefetches(planner *p) {
         qopt_format_bits(qopt_format_of(argument)) >= 8)
       arrput(last->prefetches, argument);
   }
+}
+
+static void add_stream(planner *p, MlirValue value, int pointer) {
+  if (qopt_count_of(value) == qopt_count_of(p->product) && !qopt_same(value, p->product) &&
+      qopt_format_bits(qopt_format_of(value)) >= 8)
+    arrput(p->schedule->streams, ((qopt_stream){pointer, qopt_format_of(value)}));
+}
+
+static void plan_streams(planner *p) {
+  MlirBlock body = qopt_body(p->kernel);
+  int arguments = (int)mlirBlockGetNumArguments(body);
+  if (qopt_count_of(p->product) < CACHED_ELEMENTS)
+    return;
+  for (int i = 0; i < arguments; i++)
+    if (node_of(p, mlirBlockGetArgument(body, i))->used_in)
+      add_stream(p, mlirBlockGetArgument(body, i), i);
+  for (const qopt_home *home = p->schedule->homes;
+       home < p->schedule->homes + arrlen(p->schedule->homes); home++)
+    if (home->result >= 0 && !home->is_strided)
+      add_stream(p, home->value, arguments + home->result);
 }
 
 static bool plan(planner *p) {
@@ -297,7 +324,7 @@ static bool plan(planner *p) {
       return qopt_op_error(p->kernel, "needs distinct results that divide into its rows");
     add_home(p, result, i);
   }
-  if (qopt_kernel_epilogue(p->kernel) < 0)
+  if (!qopt_present(p->product))
     lengthen_rows(p);
   if (!store_reductions_and_scales(p))
     return false;
@@ -307,7 +334,9 @@ static bool plan(planner *p) {
     s->homes[i].length = qopt_dim_exact_div(qopt_count_of(s->homes[i].value), s->rows);
   form_sweeps(p);
   choose_tile(p);
-  if (s->sweeps)
+  if (qopt_present(p->product))
+    plan_streams(p);
+  else if (s->sweeps)
     plan_prefetches(p);
   return true;
 }
@@ -316,6 +345,8 @@ bool qopt_schedule_kernel(MlirOperation kernel, qopt_schedule *schedule) {
   *schedule = (qopt_schedule){.rows = qopt_kernel_rows(kernel)};
   planner p = {schedule, kernel, qopt_list_ops(qopt_body(kernel))};
   arrsetlen(p.ops, arrlenu(p.ops) - 1);
+  if (qopt_kernel_epilogue(kernel) >= 0)
+    p.product = mlirBlockGetArgument(qopt_body(kernel), qopt_kernel_epilogue(kernel));
   bool ok = plan(&p);
   arrfree(p.ops);
   hmfree(p.nodes);
@@ -329,5 +360,6 @@ void qopt_schedule_free(qopt_schedule *schedule) {
     arrfree(schedule->sweeps[i].prefetches);
   }
   arrfree(schedule->sweeps);
+  arrfree(schedule->streams);
   arrfree(schedule->homes);
 }

@@ -26,12 +26,19 @@ typedef struct qopt_sweep {
   qopt_dim line;            ///< See position.h.
 } qopt_sweep;
 
+/// A buffer that an epilogue reads or writes in step with its product.
+typedef struct qopt_stream {
+  int pointer; ///< Counting the arguments, then the results.
+  qopt_format format;
+} qopt_stream;
+
 typedef struct qopt_schedule {
   qopt_dim rows;
   int64_t tile_rows;
-  qopt_dim row_cost;  ///< Roughly instructions per row, times a vector's lanes.
-  qopt_home *homes;   ///< stb_ds array.
-  qopt_sweep *sweeps; ///< stb_ds array, in order.
+  qopt_dim row_cost;    ///< Roughly instructions per row, times a vector's lanes.
+  qopt_home *homes;     ///< stb_ds array.
+  qopt_sweep *sweeps;   ///< stb_ds array, in order.
+  qopt_stream *streams; ///< stb_ds array.
 } qopt_schedule;
 
 /// Returns false after emitting an error, for a kernel that qopt-fuse would not have made.

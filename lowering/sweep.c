@@ -1,13 +1,8 @@
 #include "lowering/sweep.h"
 
 #include "lowering/formats.h"
-#include "runtime/memory.h"
 
 #include <math.h>
-
-static int register_lanes(qopt_isa isa) {
-  return isa >= QOPT_ISA_AVX512 ? 16 : isa >= QOPT_ISA_AVX2 ? 8 : 4;
-}
 
 /// Several registers at once hide latency, and narrow to bytes with fewer shuffles.
 int qopt_sweep_lanes(qopt_isa isa) {
@@ -88,6 +83,10 @@ static void each_line(sweeper *s, qopt_range range, qopt_dim line, vector_fn vis
                 visit);
     return;
   }
+  if (has_whole_vectors && range.length == range.multiple && qopt_dim_divides(range.length, line)) {
+    each_vector(s, range, (qopt_position){.line = line, .is_aligned = true}, visit);
+    return;
+  }
   bool has_whole_lines = qopt_dim_divides(line, range.multiple);
   MlirValue last =
       has_whole_lines ? range.end : emit_add(e, range.end, emit_dim(e, qopt_dim_sub(line, 1)));
@@ -153,12 +152,10 @@ static MlirValue load_total(sweeper *s, ptrdiff_t index) {
 static void prefetch_next_tile(sweeper *s, MlirValue argument, const qopt_position *at) {
   qopt_emitter *e = s->e;
   const qopt_schedule *schedule = s->p->schedule;
-  qopt_format format = qopt_format_of(argument);
   qopt_dim tile = qopt_dim_mul(schedule->homes[s->sweep->stores[0]].length, schedule->tile_rows);
-  MlirValue base = s->p->arguments[mlirBlockArgumentGetArgNumber(argument)];
-  for (int lane = 0; lane < at->lanes; lane += QOPT_ALIGNMENT / (int)qopt_format_bytes(format, 1))
-    emit_prefetch(e, emit_address(e, base, memory_type(e, format),
-                                  emit_add(e, at->first, emit_dim(e, qopt_dim_add(tile, lane)))));
+  emit_prefetch_elements(e, s->p->arguments[mlirBlockArgumentGetArgNumber(argument)],
+                         qopt_format_of(argument), emit_add(e, at->first, emit_dim(e, tile)),
+                         at->lanes);
 }
 
 /// The body of every sweep.
@@ -238,7 +235,7 @@ static MlirValue transposing_tree(qopt_emitter *e, MlirOperation reduce, MlirVal
 /// Along the last axis, each block leaves one register, and a tree finishes a group of them.
 static void reduce_blocks(sweeper *s, qopt_range blocks) {
   qopt_emitter *e = s->e;
-  int group = s->lanes < register_lanes(e->isa) ? s->lanes : register_lanes(e->isa);
+  int group = s->lanes < qopt_register_lanes(e->isa) ? s->lanes : qopt_register_lanes(e->isa);
   ptrdiff_t count = arrlen(s->sweep->reduces);
   MlirValue *partials = NULL;
   for (ptrdiff_t i = 0; i < count; i++)
