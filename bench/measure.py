@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import gc
+import random
 import statistics
 import sys
 import time
@@ -84,7 +85,8 @@ class Bench(contextlib.ExitStack):
         gc.collect()
         gc.disable()
         for index in range(self.rounds):
-            for name, prepared in ready.items():
+            # In a fixed order, each would always inherit the caches of the same neighbour.
+            for name, prepared in random.Random(index).sample(list(ready.items()), len(ready)):
                 if name in quick or index < 2 or index % 3 == 0:
                     start = time.perf_counter()
                     samples[name].append(prepared.sample())
