@@ -1,20 +1,16 @@
 """The seven da8w4 linears of a transformer layer, with and without concat-linear. Per layer."""
 
 import functools
-import subprocess
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from torch import Tensor, nn
-from torch.export import ExportedProgram, export
 from torch.nn import functional
 
 import qopt
-from bench import pytorch, quantizers
+from bench import library, pytorch, quantizers
 from bench.peers.native import dense_ceiling, read_ceiling
-from bench.spec import BUILD, Contender, Prepared, Role, Row, Settings, Target
+from bench.spec import Row, Settings, Target
 
 
 @dataclass(frozen=True)
@@ -24,7 +20,7 @@ class Shape:
     intermediate: int
     depth: int
     is_library: bool = False
-    """Timed as a compiled library. For a small layer, PyTorch's checks of the weights at every
+    """Called from C. For a small layer, PyTorch's checks of the weights at every
     call take longer than the linears do."""
 
 
@@ -62,32 +58,6 @@ def build_layer(shape: Shape, width: int) -> nn.Module:
     return layer
 
 
-@functools.lru_cache(maxsize=1)
-def exported(build: Callable[[], pytorch.Workload]) -> tuple[pytorch.Workload, ExportedProgram]:
-    work = build()
-    assert isinstance(work.model, nn.Module)
-    return work, export(work.model, tuple(work.inputs[0]))
-
-
-def library(build: Callable[[], pytorch.Workload], name: str = "qopt", **options: Any) -> Contender:
-    def prepare() -> Prepared:
-        work, program = exported(build)
-        module, folder = qopt.compile(program, **options), tempfile.TemporaryDirectory()
-        flat = module(*work.inputs[0])
-        each = len(flat) // len(work.inputs[0])
-        work.check([flat[i : i + each] for i in range(0, len(flat), each)], Role.QOPT)
-        module.save(f"{folder.name}/model.so")
-
-        def sample() -> float:
-            command = [str(BUILD / "bin/qopt-run"), f"{folder.name}/model.so", "--bench"]
-            words = subprocess.check_output(command, text=True).split()
-            return float(words[words.index("median") + 1]) * 1e-6 / work.units
-
-        return Prepared(sample)
-
-    return Contender(name, prepare, Role.QOPT)
-
-
 def rows(settings: Settings) -> Iterator[Row]:
     for name, shape in MODELS.items() if not settings.is_capped else ():
         shape = Shape(128, 64, 256, 2, shape.is_library) if settings.is_small else shape
@@ -98,7 +68,7 @@ def rows(settings: Settings) -> Iterator[Row]:
             count = min(settings.layers(m, size), shape.depth)
             # A last-bit difference in gate or up can flip one of the codes that `down` reads.
             build = pytorch.layer_workload(layer, shape.hidden, count, m, tolerance=0.01)
-            contender = library if shape.is_library else pytorch.qopt
+            contender = library.contender if shape.is_library else pytorch.qopt
             contenders = [
                 contender(build),
                 contender(build, OFF, disable=["concat-linear"]),

@@ -9,7 +9,7 @@ from torch.nn import functional
 from torchao.prototype.mx_formats.mx_tensor import to_dtype, to_mx
 from torchao.prototype.mx_formats.nvfp4_tensor import NVFP4Tensor, per_tensor_amax_to_scale
 
-from bench import pytorch, quantizers
+from bench import library, pytorch, quantizers
 from bench.peers import ggml, native, ort
 from bench.peers.int4 import GROUP, Int4Linear
 from bench.spec import Contender, Prepared, Row, Settings, Target, timed
@@ -69,10 +69,13 @@ def da8w4_row(m: int, width: int, settings: Settings) -> Row:
             Contender("ONNX Runtime", functools.partial(ort.prepare, linear), has_own_threads=True),
             Contender("PyTorch int4", functools.partial(prepare_pytorch_int4, linear)),
         ]
-    own = pytorch.qopt(pytorch.layer_workload(da8w4_linear, width, settings.layers(m, size), m))
+    build = pytorch.layer_workload(da8w4_linear, width, settings.layers(m, size), m)
+    own = [pytorch.qopt(build)]
+    if m == 1:  # Dynamo's guards on torchao's tensors are then a tenth of the call.
+        own.append(library.contender(build, "qopt, from C"))
     target = Target(1.2, [p.name for p in peers], Target(0.9, [native.READ]) if m == 1 else None)
     ceilings = native.linear_ceilings("int8", m, width, size, settings)
-    return Row("da8w4", m, [own, *peers, *ceilings], [target])
+    return Row("da8w4", m, [*own, *peers, *ceilings], [target])
 
 
 def fp4_row(name: str, m: int, width: int, settings: Settings) -> Row:
