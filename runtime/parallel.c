@@ -79,17 +79,27 @@ typedef struct task_job {
 struct qopt_tasks {
   share *shares;
   int num_shares, current, finished;
+  int64_t next, end; ///< What this thread has claimed.
 };
 
+/// Takes a quarter of what is left, since each claim waits for the thread's stores to reach memory.
+static bool claim(qopt_tasks *tasks, share *from) {
+  int64_t left = from->end - from->next;
+  if (left <= 0)
+    return false;
+  int64_t count = qopt_max(left / 4, 1);
+  tasks->next = atomic_fetch_add(&from->next, count);
+  tasks->end = qopt_min(tasks->next + count, from->end);
+  return tasks->next < tasks->end;
+}
+
 int64_t qopt_next_task(qopt_tasks *tasks) {
-  for (; tasks->finished < tasks->num_shares; tasks->finished++) {
-    share *from = &tasks->shares[tasks->current];
-    int64_t task = from->next < from->end ? from->next++ : from->end;
-    if (task < from->end)
-      return task;
+  while (tasks->next >= tasks->end && !claim(tasks, &tasks->shares[tasks->current])) {
+    if (++tasks->finished >= tasks->num_shares)
+      return -1;
     tasks->current = (tasks->current + 1) % tasks->num_shares;
   }
-  return -1;
+  return tasks->next++;
 }
 
 static void run_tasks(void *data) {
