@@ -35,31 +35,6 @@ static int64_t start_of_share(int64_t count, int64_t shares, int64_t index) {
   return count / shares * index + qopt_min(index, count % shares);
 }
 
-// ---- Fixed ranges ----
-
-typedef struct range_job {
-  int64_t count;
-  qopt_range_fn body;
-  void *context;
-} range_job;
-
-static void run_range(void *data) {
-  const range_job *job = data;
-  int threads = omp_get_num_threads(), thread = omp_get_thread_num();
-  job->body(job->context, start_of_share(job->count, threads, thread),
-            start_of_share(job->count, threads, thread + 1));
-}
-
-void qopt_parallel_for(int64_t count, int64_t grain, qopt_range_fn body, void *context) {
-  if (count <= 0)
-    return;
-  int threads = useful_threads(count, grain);
-  if (threads == 1)
-    body(context, 0, count);
-  else
-    GOMP_parallel(run_range, &(range_job){count, body, context}, threads, 0);
-}
-
 // ---- Tasks ----
 
 enum { MAX_SHARES = 64 }; // More threads than that start in pairs.
@@ -122,4 +97,40 @@ void qopt_parallel_tasks(int64_t count, int64_t grain, qopt_worker_fn worker, vo
     worker(context, &(qopt_tasks){shares, 1});
   else
     GOMP_parallel(run_tasks, &job, threads, 0);
+}
+
+// ---- Ranges ----
+
+enum { MIN_TASKS_TO_SHARE = 8 }; // For each thread. Fewer end too soon for help to pay.
+
+typedef struct range_job {
+  int64_t count, grain;
+  qopt_range_fn body;
+  void *context;
+} range_job;
+
+static void run_fixed_range(void *data) {
+  const range_job *job = data;
+  int threads = omp_get_num_threads(), thread = omp_get_thread_num();
+  job->body(job->context, start_of_share(job->count, threads, thread),
+            start_of_share(job->count, threads, thread + 1));
+}
+
+static void run_claimed_ranges(void *data, qopt_tasks *tasks) {
+  const range_job job = *(const range_job *)data;
+  for (int64_t first; (first = qopt_next_task(tasks)) >= 0; tasks->next = tasks->end)
+    job.body(job.context, first * job.grain, qopt_min(tasks->end * job.grain, job.count));
+}
+
+void qopt_parallel_for(int64_t count, int64_t grain, qopt_range_fn body, void *context) {
+  if (count <= 0)
+    return;
+  range_job job = {count, qopt_max(grain, 1), body, context};
+  int threads = useful_threads(count, grain);
+  if (threads == 1)
+    body(context, 0, count);
+  else if (count / job.grain < (int64_t)threads * MIN_TASKS_TO_SHARE)
+    GOMP_parallel(run_fixed_range, &job, threads, 0);
+  else
+    qopt_parallel_tasks(qopt_ceil_div(count, job.grain), 1, run_claimed_ranges, &job);
 }

@@ -5,16 +5,17 @@
 
 typedef void (*qopt_range_fn)(void *context, int64_t begin, int64_t end);
 
-/// Calls `body` once per thread, on consecutive ranges that cover [0, count). No thread is woken
-/// for fewer than `grain` items. Compiled code calls this, so its signature is fixed.
+/// Calls `body` on ranges that cover [0, count): one for each thread, unless the work is long
+/// enough to be shared as tasks. No thread is woken for fewer than `grain` items. Compiled code
+/// calls this, so its signature is fixed.
 QOPT_API void qopt_parallel_for(int64_t count, int64_t grain, qopt_range_fn body, void *context);
 
-/// The tasks that one thread has yet to look for.
+/// One thread's view of the tasks that are left.
 typedef struct qopt_tasks qopt_tasks;
 typedef void (*qopt_worker_fn)(void *context, qopt_tasks *tasks);
 
-/// The same for long tasks, on cores that may differ in speed. Each worker takes its own range in
-/// order, and then helps with what is left of the others'.
+/// Calls `worker` once per thread. Each takes its own range of tasks in order, and then helps with
+/// what is left of the others', since cores differ in speed.
 QOPT_API void qopt_parallel_tasks(int64_t count, int64_t grain, qopt_worker_fn worker,
                                   void *context);
 

@@ -34,7 +34,9 @@ static int ranges_used(int threads, int64_t items, int64_t grain) {
 
 static void threads_cover_each_item_once_and_only_when_it_pays(void **state) {
   (void)state;
-  assert_int_equal(ranges_used(3, 97, 1), 3);
+  assert_true(ranges_used(3, 97, 1) > 3);
+  assert_true(ranges_used(3, 97, 3) > 3);
+  assert_int_equal(ranges_used(3, 97, 10), 3);
   assert_int_equal(ranges_used(3, 97, 40), 2);
   assert_int_equal(ranges_used(3, 97, 50), 1);
   assert_int_equal(ranges_used(1, 97, 1), 1);
