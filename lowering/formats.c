@@ -1,5 +1,7 @@
 #include "lowering/formats.h"
 
+#include "lowering/x86.h"
+
 #include <math.h>
 
 enum { F32_MANTISSA = 23, F32_BIAS = 127, F32_MAGNITUDE = 0x7FFFFFFF };
@@ -217,29 +219,10 @@ MlirValue emit_narrow(qopt_emitter *e, MlirValue x, qopt_format format) {
                    32 - info->bits);
 }
 
-/// x86's own conversion of 4 or more f32 lanes. Unlike LLVM's, it is defined out of range.
-static MlirValue truncate_natively(qopt_emitter *e, MlirValue x) {
-  int lanes = lanes_of(x);
-  if (lanes > qopt_register_lanes(e->isa)) {
-    MlirValue low = truncate_natively(e, emit_take_lanes(e, x, x, 0, 1, lanes / 2));
-    MlirValue high = truncate_natively(e, emit_take_lanes(e, x, x, lanes / 2, 1, lanes / 2));
-    return emit_take_lanes(e, low, high, 0, 1, lanes);
-  }
-  MlirType type = vector_of(e->i32, lanes);
-  if (lanes < 16)
-    return emit_runtime_call(e,
-                             lanes == 4 ? "llvm.x86.sse2.cvttps2dq" : "llvm.x86.avx.cvtt.ps2dq.256",
-                             type, QOPT_VALUES(x));
-  const int every_lane = -1, usual_exceptions = 4;
-  return emit_runtime_call(e, "llvm.x86.avx512.mask.cvttps2dq.512", type,
-                           QOPT_VALUES(x, emit_int(e, type, 0), emit_int(e, e->i16, every_lane),
-                                       emit_int(e, e->i32, usual_exceptions)));
-}
-
 static MlirValue float_to_int(qopt_emitter *e, MlirValue x, qopt_format to) {
   bool is_wide = to == QOPT_I64;
   if (!is_wide && qopt_same(element_of(x), e->f32) && lanes_of(x) >= 4)
-    return emit_narrow(e, truncate_natively(e, x), to);
+    return emit_narrow(e, emit_x86_truncate(e, x), to);
   MlirValue fits = emit_compare(e, QOPT_CMPF_LT, emit_unary(e, "math.absf", x),
                                 real_like(e, x, is_wide ? 0x1p63 : 0x1p31));
   MlirValue whole = emit_as(e, "arith.fptosi", x, register_type(e, to));

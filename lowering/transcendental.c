@@ -1,6 +1,7 @@
 // The polynomials are minimax fits on the ranges given, highest degree first.
 #include "lowering/transcendental.h"
 
+#include "lowering/x86.h"
 #include "runtime/status.h"
 
 #include <math.h>
@@ -36,6 +37,8 @@ static MlirValue scaled_exp(qopt_emitter *e, MlirValue r, MlirValue shifted) {
   MlirValue small =
       multiply_add(e, polynomial(e, r, series, QOPT_COUNT(series)), emit_mul(e, r, r), r);
   MlirValue result = emit_add(e, small, real_like(e, r, 1));
+  if (e->isa >= QOPT_ISA_AVX512 && lanes_of(r) >= 16)
+    return emit_x86_scale(e, result, emit_sub(e, shifted, real_like(e, r, rounder)));
 
   // In two halves, so that each is a normal number and the result may be subnormal or Inf.
   MlirValue biased = emit_with(e, "arith.subi", emit_reinterpret(e, shifted), 0x4B400000 - 2 * 127);
