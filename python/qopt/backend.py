@@ -14,6 +14,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from qopt._program import Options, Program
 from qopt._report import Report, merge
 from qopt._torch.host import Host
+from qopt._torch.trace import NotPlainError, trace
 
 __all__ = ["backend"]
 
@@ -53,6 +54,16 @@ def _boxed(function: _Function) -> _Function:
     return call
 
 
+def _counting_writes(function: _Function, updated: Sequence[int]) -> _Function:
+    """Autograd, and qopt's own checks of weights, go by a tensor's version."""
+
+    def call(*arguments: Any) -> Any:
+        torch.autograd.graph.increment_version([arguments[i] for i in updated])
+        return function(*arguments)
+
+    return call if updated else function
+
+
 def _has_same_interface(source: GraphModule, traced: GraphModule, metadata: Any) -> bool:
     """Whether AOTAutograd's wrappers would only pass tensors through, which takes microseconds."""
 
@@ -90,6 +101,12 @@ def _compile(
             return Host(traced, parsed, static, is_guarded)
 
         return _when_called(make_host, reports)
+
+    try:
+        plain = trace(source, examples)
+        return _counting_writes(lower(plain.module, plain.static, is_guarded=True), plain.updated)
+    except NotPlainError as reason:
+        _log.debug("tracing with AOTAutograd: %s", reason)
 
     def inference(gm: GraphModule, example_inputs: Sequence[Any]) -> Any:
         metadata: Any = TracingContext.get().fw_metadata

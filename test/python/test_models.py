@@ -97,7 +97,8 @@ def test_transformers_generates_without_recompiling(caplog):
     with caplog.at_level("INFO", "qopt"):
         assert torch.equal(model.generate(prompt, **keywords), expected)
     assert counter.frame_count == 2  # The prompt, and every later token.
-    assert [record.message.split()[0] for record in caplog.records] == ["compiling"] * 2
+    messages = [record.message for record in caplog.records if record.name == "qopt"]
+    assert [message.split()[0] for message in messages] == ["compiling"] * 2
 
 
 def test_sliding_window():
