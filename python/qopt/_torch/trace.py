@@ -79,11 +79,11 @@ class _Recorder(TorchDispatchMode):
 
     def define(self, node: fx.Node, value: Any) -> None:
         node.meta.update(self.origin, val=value)
-        if isinstance(value, Tensor):
+        if isinstance(value, Tensor) and id(value) not in self._nodes:
             self._nodes[id(value)] = node
             return
         if not isinstance(value, list | tuple):
-            raise NotPlainError(f"{node.target} gives no tensor")
+            raise NotPlainError(f"{node.target} gives no new tensor")
         for i, item in enumerate(value):
             self.define(self.graph.call_function(operator.getitem, (node, i)), item)
 
