@@ -12,8 +12,8 @@ import zipfile
 from pathlib import Path
 from unittest import mock
 
-ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("QOPT_BUILD_DIR") or ROOT / "build")
+from tool_support import BUILD, ROOT
+
 CORPUS, FAILURES = BUILD / "corpus", BUILD / "failures"
 READERS = ["mlir", "pt2", "aten", "onnx", "npy", "safetensors", "descriptor"]
 TESTS = "test_aten or test_pt2 or test_onnx or test_tools_tensor_files"
