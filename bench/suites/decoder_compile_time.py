@@ -48,8 +48,7 @@ def print_time(backend: str, format_name: str, layers: int, is_small: bool) -> N
 
 
 def prepare(*arguments: object) -> Prepared:
-    (seconds,) = run_with_empty_caches(__name__, *arguments)
-    return Prepared(lambda: seconds)
+    return Prepared(lambda: run_with_empty_caches(__name__, *arguments)[0])
 
 
 def rows(settings: Settings) -> Iterator[Row]:
