@@ -57,7 +57,8 @@ def graph(step: Step, ops: int) -> str:
     )
 
 
-def prepare(step: Step, ops: int) -> Prepared:
+def compile_once(step: Step, ops: int) -> tuple[float, int]:
+    """The seconds that it takes, and the most memory in KB."""
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "model.mlir")
         model.write_text(graph(step, ops))
@@ -67,7 +68,12 @@ def prepare(step: Step, ops: int) -> Prepared:
         seconds = time.perf_counter() - start
     if status:
         raise RuntimeError("qopt-compile failed")
-    return Prepared(lambda: seconds, f"{usage.ru_maxrss / 1024:.0f} MB")
+    return seconds, usage.ru_maxrss
+
+
+def prepare(step: Step, ops: int) -> Prepared:
+    _, kilobytes = compile_once(step, ops)
+    return Prepared(lambda: compile_once(step, ops)[0], f"{kilobytes / 1024:.0f} MB")
 
 
 def rows(settings: Settings) -> Iterator[Row]:
