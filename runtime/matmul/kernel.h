@@ -21,6 +21,7 @@ enum {
   QOPT_MIN_SEGMENT = 8,
   QOPT_MAX_SEGMENTS = QOPT_CHUNK_ROW_BYTES / QOPT_MIN_SEGMENT,
   QOPT_MAX_PAIRED_SEGMENT = 128, ///< See qopt_row_terms.
+  QOPT_SHORT_STEPS = 8,          ///< Segments of this length may have a tile of their own.
   QOPT_STREAM_ROWS = 4,          ///< The most rows for which weights are decoded in registers.
 };
 
@@ -56,6 +57,7 @@ typedef struct qopt_plan {
   qopt_scaling a_scaling, w_scaling;
   bool dequantizes;        ///< Both operands become their f32 values first.
   bool always_stages;      ///< Even a last tile of few rows, which must get the same bits.
+  bool centres_rows;       ///< See qopt_row_terms.
   bool has_integer_totals; ///< Otherwise they are f32.
   bool has_integer_result;
   int steps_per_word;
@@ -69,6 +71,9 @@ typedef struct qopt_plan {
 ///   sum (a - za)(w - zw) = sum a w + (-za) sum w + (-sum (a - za)) zw.
 /// With f32 totals, segments are short enough for these four terms to fit 16 bits each. Then
 /// `zero_point` holds both of the row's, and one multiplication of pairs makes the correction.
+///
+/// A plan that centres rows saves even that. Where a - za fits a byte throughout a segment, the
+/// steps hold it, and za becomes 0. All columns then have one zw, and `sum` is multiplied by it.
 typedef struct qopt_row_terms {
   float scale;
   uint32_t zero_point, sum; ///< Negated.
@@ -130,6 +135,7 @@ struct qopt_kernel {
   int dot;
   int tile_columns;
   int max_segment_steps;
+  bool has_short_tile;
   /// Converts one chunk of a row. For f32 and bf16 codes, returns the f32 bits of the largest
   /// magnitude; otherwise 0.
   uint32_t (*prepare)(const qopt_plan *plan, const qopt_row_codes *row, void *steps,

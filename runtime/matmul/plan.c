@@ -218,6 +218,9 @@ qopt_plan qopt_plan_of(const qopt_matmul *matmul, qopt_isa isa, int64_t m) {
   plan.segments = plan.chunk_k / plan.segment_k;
   if (plan.segment_k < QOPT_MIN_SEGMENT)
     return qopt_dequantizing_plan_of(matmul, isa);
+  plan.centres_rows = plan.kernel->has_short_tile &&
+                      plan.segments * QOPT_SHORT_STEPS == QOPT_CHUNK_STEPS &&
+                      !plan.has_integer_totals && !plan.w.zero_points && m > QOPT_STREAM_ROWS;
   plan.always_stages = m >= MANY_ROWS;
   plan.onednn = m >= MANY_ROWS ? qopt_amx_bridge_for(&plan, isa) : NULL;
   return plan;

@@ -230,6 +230,29 @@ static void integer_sums_do_not_saturate(void **state) {
   }
 }
 
+/// Rows lie near their zero points, but for codes whose difference just fits a byte or just does
+/// not.
+static void differences_at_the_edge_of_a_byte(void **state) {
+  (void)state;
+  const form weights[] = {int4_groups, {QOPT_U4, QOPT_F32, 1, 32}, {QOPT_I8, QOPT_F32, 1, 32}};
+  const int differences[] = {127, 128, -128, -129};
+  for (int i = 0; i < 4 * QOPT_COUNT(weights); i++) {
+    form a = {i & 1 ? QOPT_U8 : QOPT_I8, QOPT_F32, 1, i & 2 ? 32 : 0, QOPT_I32};
+    problem p = problem_create(a, weights[i / 4], 14, 70, 512 + 64 + i % 3 * 8, 0);
+    for (int64_t row = 0; row < p.a.rows; row++) {
+      int difference = differences[row % QOPT_COUNT(differences)];
+      int zero_point = (i & 1 ? 128 : 0) + (difference > 0 ? -100 : 100);
+      for (int64_t group = 0; group < p.a.groups; group++)
+        qopt_format_store(QOPT_I32, p.a.zero_points, row * p.a.groups + group, zero_point, false);
+      for (int64_t k = 0; k < p.a.k; k++)
+        set_value(&p.a, row, k,
+                  zero_point + (k == row * 41 ? difference : (int)random_below(41) - 20));
+    }
+    check(&p);
+    problem_destroy(&p);
+  }
+}
+
 static void zero_points_beyond_the_codes(void **state) {
   (void)state;
   const form a_forms[] = {bf16, {QOPT_U8, QOPT_F32, 1, 0, QOPT_I32}};
@@ -284,15 +307,16 @@ static void the_table_names_its_choice(void **state) {
     const char *name;
   } cases[] = {
 #if defined(__x86_64__)
-      {fp8_rows, fp8_rows, QOPT_ISA_AVX512_BF16, 1, "e4m3.dot-bf16.avx512-bf16.stream"},
-      {f32, fp8_rows, QOPT_ISA_AVX512_BF16, 32, "e4m3.dot-f32.avx512.tile"},
-      {bf16, nvfp4, QOPT_ISA_AVX2_VNNI, -1, "e2m1.dot-f32.avx2.stream|tile"},
-      {int8_rows, int4_groups, QOPT_ISA_AVX512_BF16, 4, "i4.dot-i8.avx512-vnni.stream"},
-      {int8_rows, int4_groups, QOPT_ISA_AVX2, 5, "i4.dot-i8.avx2.tile"},
-      {int8_rows, int8_rows, QOPT_ISA_AVX2_VNNI, 1, "i8.dot-i8.avx2-vnni.stream"},
-      {int8_rows, int8_rows, QOPT_ISA_AVX512, 1, "i8.dot-i16.avx512.stream"},
+    {fp8_rows, fp8_rows, QOPT_ISA_AVX512_BF16, 1, "e4m3.dot-bf16.avx512-bf16.stream"},
+    {f32, fp8_rows, QOPT_ISA_AVX512_BF16, 32, "e4m3.dot-f32.avx512.tile"},
+    {bf16, nvfp4, QOPT_ISA_AVX2_VNNI, -1, "e2m1.dot-f32.avx2.stream|tile"},
+    {int8_rows, int4_groups, QOPT_ISA_AVX512_BF16, 4, "i4.dot-i8.avx512-vnni.stream"},
+    {int8_rows, int4_groups, QOPT_ISA_AVX2, 5, "i4.dot-i8.avx2.tile"},
+    {int8_rows, int8_rows, QOPT_ISA_AVX2_VNNI, 1, "i8.dot-i8.avx2-vnni.stream"},
+    {int8_rows, int8_rows, QOPT_ISA_AVX512, 1, "i8.dot-i16.avx512.stream"},
 #endif
-      {bf16, {QOPT_I4, QOPT_F32, 1, 10}, QOPT_ISA_PORTABLE, 1, "i4.dot-f32.portable.dequantize"}};
+    {bf16, {QOPT_I4, QOPT_F32, 1, 10}, QOPT_ISA_PORTABLE, 1, "i4.dot-f32.portable.dequantize"}
+  };
   for (int i = 0; i < QOPT_COUNT(cases); i++) {
     char name[64];
     qopt_matmul matmul = {64, 256, cases[i].a, cases[i].w, QOPT_F32};
@@ -335,6 +359,7 @@ int main(void) {
       cmocka_unit_test(blocks_of_zeros_with_the_smallest_scale),
       cmocka_unit_test(extreme_activations),
       cmocka_unit_test(integer_sums_do_not_saturate),
+      cmocka_unit_test(differences_at_the_edge_of_a_byte),
       cmocka_unit_test(zero_points_beyond_the_codes),
       cmocka_unit_test(offsets_beyond_32_bits),
       cmocka_unit_test(packed_weights_stay_narrow),

@@ -1,6 +1,7 @@
 // The one matmul kernel. It is compiled once for each row of the kernel table, with QOPT_DOT
 // naming the dot product and QOPT_KERNEL the result.
 #include "runtime/matmul/isa/prepare.h"
+#include "runtime/matmul/isa/short_tile.h"
 #include "runtime/matmul/isa/stream.h"
 #include "runtime/matmul/isa/tile.h"
 #include "runtime/matmul/isa/windows.h"
@@ -8,8 +9,13 @@
 
 static void multiply(const qopt_plan *plan, qopt_stage *stage, const qopt_rows *rows,
                      void *totals) {
-  ending how = ending_of(plan);
-  if (how == ADD_INTEGERS)
+  const ending how = ending_of(plan);
+  const bool is_short = takes_short_tile(plan, stage);
+  if (is_short && how == SCALE_ROWS_AND_COLUMNS)
+    multiply_short_rows(SCALE_ROWS_AND_COLUMNS, stage, rows, totals);
+  else if (is_short)
+    multiply_short_rows(SCALE_COLUMNS, stage, rows, totals);
+  else if (how == ADD_INTEGERS)
     multiply_rows(ADD_INTEGERS, plan, stage, rows, totals);
   else if (how == SCALE_ROWS_AND_COLUMNS)
     multiply_rows(SCALE_ROWS_AND_COLUMNS, plan, stage, rows, totals);
@@ -127,6 +133,7 @@ const qopt_kernel QOPT_KERNEL = {
     .dot = QOPT_DOT,
     .tile_columns = TILE_COLUMNS,
     .max_segment_steps = HAS_SHORT_SUMS ? 8 : QOPT_CHUNK_STEPS,
+    .has_short_tile = HAS_SHORT_TILE,
     .prepare = prepare,
     .stream = stream,
     .stage = stage,

@@ -49,6 +49,44 @@ INLINE uint32_t sum_bytes(const uint8_t *bytes, int64_t count) {
   return sum - 128 * (uint32_t)count;
 }
 
+/// Takes the zero point off a short segment of signed bytes if none overflows. Returns what is
+/// left.
+INLINE uint32_t centre(uint8_t *bytes, uint32_t zero_point) {
+  _Static_assert(sizeof(__m256i) == QOPT_SHORT_STEPS * 4, "one vector holds the segment");
+  const __m256i codes = _mm256_loadu_si256((const __m256i *)bytes);
+  const __m256i subtrahend = _mm256_set1_epi8((char)zero_point);
+  const __m256i differences = _mm256_sub_epi8(codes, subtrahend);
+  const __m256i overflows = differences ^ _mm256_subs_epi8(codes, subtrahend);
+  if (zero_point + 128 > UINT8_MAX || !_mm256_testz_si256(overflows, overflows))
+    return zero_point;
+  _mm256_storeu_si256((__m256i *)bytes, differences);
+  return 0;
+}
+
+/// Fills in the terms of signed bytes, whose zero points have moved down by `moved`.
+INLINE void describe_segments(bool centres, const qopt_plan *plan, const qopt_row_codes *row,
+                              uint8_t moved, uint8_t *restrict bytes,
+                              qopt_row_terms *restrict terms) {
+  const bool is_paired = !plan->has_integer_totals;
+  const int64_t count = row->count, segment_k = centres ? QOPT_SHORT_STEPS * 4 : plan->segment_k;
+  const int piece_shift = __builtin_ctzll(plan->piece_k);
+  const uint32_t sum_factor = centres ? plan->w.codes->offset : 1;
+  for (int64_t k = 0; k < count; k += segment_k) {
+    int64_t length = qopt_min(segment_k, count - k), piece = k >> piece_shift;
+    uint32_t zero_point = (uint32_t)row->zero_points[piece] - moved;
+    uint32_t sum = -zero_point * (uint32_t)length;
+    if (centres && length == segment_k) {
+      sum += sum_bytes(bytes + k, segment_k);
+      zero_point = centre(bytes + k, zero_point);
+    } else {
+      sum += sum_bytes(bytes + k, (length + 7) & -8);
+    }
+    *terms++ =
+        (qopt_row_terms){row->scales[piece], is_paired ? pair_of(-zero_point, -sum) : -zero_point,
+                         -sum * sum_factor};
+  }
+}
+
 static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *steps,
                         qopt_row_terms *terms) {
   const qopt_codec *codec = plan->a.codes;
@@ -62,15 +100,10 @@ static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *
   for (int64_t i = 0; i < count; i++)
     bytes[i] = (codes[i] ^ flip) - lower;
 
-  const bool is_paired = !plan->has_integer_totals;
-  const int64_t segment_k = plan->segment_k, piece_shift = __builtin_ctzll(plan->piece_k);
-  for (int64_t k = 0; k < count; k += segment_k) {
-    int64_t length = qopt_min(segment_k, count - k), piece = k >> piece_shift;
-    uint32_t zero_point = (uint32_t)row->zero_points[piece] - moved;
-    uint32_t sum = sum_bytes(bytes + k, (length + 7) & -8) - zero_point * (uint32_t)length;
-    *terms++ = (qopt_row_terms){row->scales[piece],
-                                is_paired ? pair_of(-zero_point, -sum) : -zero_point, -sum};
-  }
+  if (plan->centres_rows)
+    describe_segments(true, plan, row, moved, bytes, terms);
+  else
+    describe_segments(false, plan, row, moved, bytes, terms);
   for (int64_t at = 0; plan->onednn && at < count; at += LANES * 4)
     store(bytes + at, load(bytes + at) ^ 0x80808080);
   reorder(plan->steps_per_word, bytes, size);

@@ -16,6 +16,17 @@ typedef struct columns {
   u32v sums[MAX_VECTORS], zero_points[MAX_VECTORS];
 } columns;
 
+INLINE columns load_columns(int vectors, const qopt_column_terms *terms, int first) {
+  columns column;
+  UNROLL
+  for (int v = 0; v < vectors; v++) {
+    column.scales[v] = (f32v)load(terms->scales + first + v * LANES);
+    column.sums[v] = load(terms->sums + first + v * LANES);
+    column.zero_points[v] = load(terms->zero_points + first + v * LANES);
+  }
+  return column;
+}
+
 /// How a segment's sums join the totals.
 typedef enum ending { ADD_INTEGERS, SCALE_COLUMNS, SCALE_ROWS_AND_COLUMNS } ending;
 
@@ -40,6 +51,20 @@ INLINE u32v correction(ending how, qopt_row_terms row, const columns *column, in
   if (how == ADD_INTEGERS)
     return column->sums[v] * row.zero_point + column->zero_points[v] * row.sum;
   return multiply_pairs(column->sums[v], splat(row.zero_point));
+}
+
+/// A tile's byte products start from their correction, unless their sums are too short to hold it.
+enum { STARTS_CORRECTED = QOPT_DOT == QOPT_DOT_I8 && !HAS_SHORT_SUMS };
+
+INLINE void start_sums(int rows, int vectors, ending how, row_terms terms, const columns *column,
+                       sums *sum) {
+  UNROLL
+  for (int r = 0; r < rows; r++) {
+    UNROLL
+    for (int v = 0; v < vectors; v++)
+      sum->of[r][v] =
+          STARTS_CORRECTED ? correction(how, terms.first[r * terms.stride], column, v) : splat(0);
+  }
 }
 
 /// Adds one step of `rows` rows against the vectors of weights from `begin` to `end`.

@@ -75,34 +75,17 @@ INLINE void stage_chunk(qopt_decoder decoder, const qopt_plan *plan, const qopt_
   }
 }
 
-INLINE columns load_columns(const qopt_column_terms *terms, int first) {
-  columns column;
-  UNROLL
-  for (int v = 0; v < TILE_VECTORS; v++) {
-    column.scales[v] = (f32v)load(terms->scales + first + v * LANES);
-    column.sums[v] = load(terms->sums + first + v * LANES);
-    column.zero_points[v] = load(terms->zero_points + first + v * LANES);
-  }
-  return column;
-}
-
 INLINE void multiply_tile(int rows, ending how, const qopt_stage *stage, const uint8_t *a,
                           row_terms terms, int first, qopt_fetcher *fetch, float *totals) {
-  const bool starts_corrected = QOPT_DOT == QOPT_DOT_I8 && !HAS_SHORT_SUMS;
   const int64_t segment_steps = stage->segment_steps;
   const float *steps = (const float *)stage->steps + first * QOPT_CHUNK_STEPS;
   const uint8_t *next_rows = a + rows * QOPT_CHUNK_ROW_BYTES;
   const qopt_row_terms *next_terms = terms.first + rows * terms.stride;
   const qopt_column_terms *column_terms = stage->terms;
   for (int64_t left = stage->step_count; left > 0; left -= segment_steps) {
-    sums sum = {0};
-    columns column = load_columns(column_terms, first);
-    UNROLL
-    for (int r = 0; r < rows * starts_corrected; r++) {
-      UNROLL
-      for (int v = 0; v < TILE_VECTORS; v++)
-        sum.of[r][v] = correction(how, terms.first[r * terms.stride], &column, v);
-    }
+    sums sum;
+    columns column = load_columns(TILE_VECTORS, column_terms, first);
+    start_sums(rows, TILE_VECTORS, how, terms, &column, &sum);
     if (QOPT_DOT == QOPT_DOT_I8 || how == SCALE_ROWS_AND_COLUMNS) {
       __builtin_prefetch(next_terms);
       __builtin_prefetch(next_terms + rows / 2);
@@ -124,8 +107,8 @@ INLINE void multiply_tile(int rows, ending how, const qopt_stage *stage, const u
     } while (--count);
     // Without this, the compiler loads the scales early and has no registers to keep them in.
     __asm__("" : "+r"(column_terms));
-    column = load_columns(column_terms++, first);
-    add_to_totals(rows, TILE_VECTORS, how, starts_corrected, &sum, terms, &column, totals);
+    column = load_columns(TILE_VECTORS, column_terms++, first);
+    add_to_totals(rows, TILE_VECTORS, how, STARTS_CORRECTED, &sum, terms, &column, totals);
     terms.first++;
   }
 }
