@@ -307,16 +307,15 @@ static void the_table_names_its_choice(void **state) {
     const char *name;
   } cases[] = {
 #if defined(__x86_64__)
-    {fp8_rows, fp8_rows, QOPT_ISA_AVX512_BF16, 1, "e4m3.dot-bf16.avx512-bf16.stream"},
-    {f32, fp8_rows, QOPT_ISA_AVX512_BF16, 32, "e4m3.dot-f32.avx512.tile"},
-    {bf16, nvfp4, QOPT_ISA_AVX2_VNNI, -1, "e2m1.dot-f32.avx2.stream|tile"},
-    {int8_rows, int4_groups, QOPT_ISA_AVX512_BF16, 4, "i4.dot-i8.avx512-vnni.stream"},
-    {int8_rows, int4_groups, QOPT_ISA_AVX2, 5, "i4.dot-i8.avx2.tile"},
-    {int8_rows, int8_rows, QOPT_ISA_AVX2_VNNI, 1, "i8.dot-i8.avx2-vnni.stream"},
-    {int8_rows, int8_rows, QOPT_ISA_AVX512, 1, "i8.dot-i16.avx512.stream"},
+      {fp8_rows, fp8_rows, QOPT_ISA_AVX512_BF16, 1, "e4m3.dot-bf16.avx512-bf16.stream"},
+      {f32, fp8_rows, QOPT_ISA_AVX512_BF16, 32, "e4m3.dot-f32.avx512.tile"},
+      {bf16, nvfp4, QOPT_ISA_AVX2_VNNI, -1, "e2m1.dot-f32.avx2.stream|tile"},
+      {int8_rows, int4_groups, QOPT_ISA_AVX512_BF16, 4, "i4.dot-i8.avx512-vnni.stream"},
+      {int8_rows, int4_groups, QOPT_ISA_AVX2, 5, "i4.dot-i8.avx2.tile"},
+      {int8_rows, int8_rows, QOPT_ISA_AVX2_VNNI, 1, "i8.dot-i8.avx2-vnni.stream"},
+      {int8_rows, int8_rows, QOPT_ISA_AVX512, 1, "i8.dot-i16.avx512.stream"},
 #endif
-    {bf16, {QOPT_I4, QOPT_F32, 1, 10}, QOPT_ISA_PORTABLE, 1, "i4.dot-f32.portable.dequantize"}
-  };
+      {bf16, {QOPT_I4, QOPT_F32, 1, 10}, QOPT_ISA_PORTABLE, 1, "i4.dot-f32.portable.dequantize"}};
   for (int i = 0; i < QOPT_COUNT(cases); i++) {
     char name[64];
     qopt_matmul matmul = {64, 256, cases[i].a, cases[i].w, QOPT_F32};
