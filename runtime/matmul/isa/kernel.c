@@ -7,20 +7,51 @@
 #include "runtime/matmul/isa/windows.h"
 #include "runtime/matmul/rows.h"
 
+INLINE void multiply_either_tile(bool is_short, int rows, ending how, const qopt_stage *stage,
+                                 const uint8_t *a, row_terms terms, int first, qopt_fetcher *fetch,
+                                 float *totals) {
+  if (is_short)
+    multiply_short_tile(rows, how, stage, a, terms, first, fetch, totals);
+  else
+    multiply_tile(rows, how, stage, a, terms, first, fetch, totals);
+}
+
+INLINE void multiply_rows(bool is_short, ending how, const qopt_plan *plan, qopt_stage *stage,
+                          const qopt_rows *from, float *totals) {
+  const int64_t segments = is_short ? SHORT_SEGMENTS : plan->segments;
+  qopt_fetcher fetch = stage->fetcher;
+  for (int64_t row = 0, rows; row < from->count; row += rows) {
+    rows = tile_height(from->count - row);
+    const uint8_t *a = from->steps + row * QOPT_CHUNK_ROW_BYTES;
+    row_terms terms = {from->terms + row * segments, segments};
+    NO_UNROLL
+    for (int first = 0; first < QOPT_STRIP; first += is_short ? SHORT_COLUMNS : TILE_COLUMNS) {
+      float *to = totals + row * QOPT_STRIP + first;
+      if (rows == TILE_ROWS)
+        multiply_either_tile(is_short, TILE_ROWS, how, stage, a, terms, first, &fetch, to);
+      else if (rows == 4)
+        multiply_either_tile(is_short, 4, how, stage, a, terms, first, &fetch, to);
+      else
+        multiply_either_tile(is_short, 2, how, stage, a, terms, first, &fetch, to);
+    }
+  }
+  stage->fetcher = fetch;
+}
+
 static void multiply(const qopt_plan *plan, qopt_stage *stage, const qopt_rows *rows,
                      void *totals) {
   const ending how = ending_of(plan);
   const bool is_short = takes_short_tile(plan, stage);
   if (is_short && how == SCALE_ROWS_AND_COLUMNS)
-    multiply_short_rows(SCALE_ROWS_AND_COLUMNS, stage, rows, totals);
+    multiply_rows(true, SCALE_ROWS_AND_COLUMNS, plan, stage, rows, totals);
   else if (is_short)
-    multiply_short_rows(SCALE_COLUMNS, stage, rows, totals);
+    multiply_rows(true, SCALE_COLUMNS, plan, stage, rows, totals);
   else if (how == ADD_INTEGERS)
-    multiply_rows(ADD_INTEGERS, plan, stage, rows, totals);
+    multiply_rows(false, ADD_INTEGERS, plan, stage, rows, totals);
   else if (how == SCALE_ROWS_AND_COLUMNS)
-    multiply_rows(SCALE_ROWS_AND_COLUMNS, plan, stage, rows, totals);
+    multiply_rows(false, SCALE_ROWS_AND_COLUMNS, plan, stage, rows, totals);
   else
-    multiply_rows(SCALE_COLUMNS, plan, stage, rows, totals);
+    multiply_rows(false, SCALE_COLUMNS, plan, stage, rows, totals);
 }
 
 static void swap_signs(qopt_stage *stage, const qopt_rows *rows, void *totals) {

@@ -100,7 +100,7 @@ static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *
   for (int64_t i = 0; i < count; i++)
     bytes[i] = (codes[i] ^ flip) - lower;
 
-  if (plan->centres_rows)
+  if (HAS_SHORT_TILE && plan->centres_rows)
     describe_segments(true, plan, row, moved, bytes, terms);
   else
     describe_segments(false, plan, row, moved, bytes, terms);

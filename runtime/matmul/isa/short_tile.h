@@ -6,7 +6,6 @@
 #include "runtime/matmul/isa/tile.h"
 
 enum {
-  HAS_SHORT_TILE = STARTS_CORRECTED && LANES == 16, ///< Other builds were no faster with it.
   SHORT_VECTORS = 2,
   SHORT_COLUMNS = SHORT_VECTORS * LANES,
   SHORT_SEGMENTS = QOPT_CHUNK_STEPS / QOPT_SHORT_STEPS,
@@ -82,25 +81,4 @@ INLINE void multiply_short_tile(int rows, ending how, const qopt_stage *stage, c
     add_to_totals(rows, SHORT_VECTORS, how, true, &sum, terms, &column, held);
   }
   copy_totals(rows, held, totals);
-}
-
-INLINE void multiply_short_rows(ending how, qopt_stage *stage, const qopt_rows *from,
-                                float *totals) {
-  qopt_fetcher fetch = stage->fetcher;
-  for (int64_t row = 0, rows; row < from->count; row += rows) {
-    rows = tile_height(from->count - row);
-    const uint8_t *a = from->steps + row * QOPT_CHUNK_ROW_BYTES;
-    row_terms terms = {from->terms + row * SHORT_SEGMENTS, SHORT_SEGMENTS};
-    NO_UNROLL
-    for (int first = 0; first < QOPT_STRIP; first += SHORT_COLUMNS) {
-      float *to = totals + row * QOPT_STRIP + first;
-      if (rows == TILE_ROWS)
-        multiply_short_tile(TILE_ROWS, how, stage, a, terms, first, &fetch, to);
-      else if (rows == 4)
-        multiply_short_tile(4, how, stage, a, terms, first, &fetch, to);
-      else
-        multiply_short_tile(2, how, stage, a, terms, first, &fetch, to);
-    }
-  }
-  stage->fetcher = fetch;
 }

@@ -117,23 +117,3 @@ INLINE void multiply_tile(int rows, ending how, const qopt_stage *stage, const u
 INLINE int64_t tile_height(int64_t rows_left) {
   return rows_left == 8 ? 4 : qopt_min(rows_left, TILE_ROWS);
 }
-
-INLINE void multiply_rows(ending how, const qopt_plan *plan, qopt_stage *stage,
-                          const qopt_rows *from, float *totals) {
-  qopt_fetcher fetch = stage->fetcher;
-  for (int64_t row = 0, rows; row < from->count; row += rows) {
-    rows = tile_height(from->count - row);
-    const uint8_t *a = from->steps + row * QOPT_CHUNK_ROW_BYTES;
-    row_terms terms = {from->terms + row * plan->segments, plan->segments};
-    for (int first = 0; first < QOPT_STRIP; first += TILE_COLUMNS) {
-      float *to = totals + row * QOPT_STRIP + first;
-      if (rows == TILE_ROWS)
-        multiply_tile(TILE_ROWS, how, stage, a, terms, first, &fetch, to);
-      else if (rows == 4)
-        multiply_tile(4, how, stage, a, terms, first, &fetch, to);
-      else
-        multiply_tile(2, how, stage, a, terms, first, &fetch, to);
-    }
-  }
-  stage->fetcher = fetch;
-}
