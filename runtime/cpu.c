@@ -81,6 +81,14 @@ bool qopt_cpu_has(qopt_isa isa) {
   return (unsigned)isa < QOPT_ISA_COUNT && machine.has[isa];
 }
 
+bool qopt_cpu_is_intel(void) {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("intel");
+#else
+  return false;
+#endif
+}
+
 qopt_status qopt_isa_current(qopt_isa *isa) {
   detect_once();
   *isa = machine.current;

@@ -26,5 +26,8 @@ static inline bool qopt_isa_includes(qopt_isa level, qopt_isa needed) {
 /// Whether this CPU can run `isa`, whatever QOPT_MAX_ISA says.
 QOPT_API bool qopt_cpu_has(qopt_isa isa);
 
+/// For tuning alone: no result may depend on it.
+bool qopt_cpu_is_intel(void);
+
 /// The highest level that this CPU has and QOPT_MAX_ISA allows. The variable is read once.
 QOPT_API QOPT_MUST_USE qopt_status qopt_isa_current(qopt_isa *isa);

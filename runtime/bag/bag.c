@@ -110,7 +110,7 @@ qopt_status qopt_bag_run(const qopt_bag *bag, const qopt_bag_data *data, float *
     return qopt_fail(QOPT_INVALID_ARGUMENT, "embedding bag: the last offset is missing");
   if (data->num_bags == 0)
     return QOPT_OK;
-  qopt_bag_job job = {*bag, *data, out};
+  qopt_bag_job job = {*bag, *data, out, qopt_cpu_is_intel()};
   QOPT_TRY(check_offsets(&job));
   QOPT_TRY(check_indices(&job));
   int64_t per_bag = (data->num_indices / data->num_bags + 1) * (bag->dim + 1);

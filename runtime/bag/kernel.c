@@ -30,22 +30,30 @@ INLINE entry entry_at(const qopt_bag_job *job, int64_t position) {
                  data->sample_weights ? data->sample_weights[position] : 1};
 }
 
+INLINE void prefetch_line(bool to_l2, const uint8_t *byte) {
+  if (to_l2)
+    __builtin_prefetch(byte, 0, 2);
+  else
+    __builtin_prefetch(byte);
+}
+
 /// Fetches bytes [begin, begin + size) of later rows, and what else their entries need. Rows are
-/// scattered, so speed is a matter of how many are on their way. Page walks only overlap if the
-/// requests come close together, so they go in bursts.
+/// scattered, so speed is a matter of how many are on their way. For narrow rows, Intel's cores do
+/// best with a steady stream into L2. On AMD's, page walks only overlap if requests come in bursts.
 INLINE void prefetch_entries(const qopt_bag_job *job, int64_t row_bytes, int64_t position,
                              int64_t last, int64_t begin, int64_t size) {
-  const int64_t burst = size <= 128 ? 16 : 1;
+  const bool is_narrow = size <= 128, to_l2 = is_narrow && job->is_on_intel;
+  const int64_t burst = is_narrow && !to_l2 ? 16 : 1;
   if (position & (burst - 1))
     return;
-  int64_t first = position + (size <= 128 ? 32 : 24), end = qopt_min(first + burst, last + 1);
+  int64_t first = position + (is_narrow ? 32 : 24), end = qopt_min(first + burst, last + 1);
   NO_UNROLL
   for (int64_t i = first; i < end; i++) {
     int64_t row = index_at(job, i);
     const uint8_t *bytes = (const uint8_t *)job->data.table + row * row_bytes + begin;
     for (int64_t at = 0; at < size; at += 64)
-      __builtin_prefetch(bytes + at);
-    __builtin_prefetch(bytes + size - 1);
+      prefetch_line(to_l2, bytes + at);
+    prefetch_line(to_l2, bytes + size - 1);
     if (job->bag.is_per_row && job->data.scales)
       __builtin_prefetch(job->data.scales + row);
     if (job->bag.is_per_row && job->data.zero_points)

@@ -9,6 +9,7 @@ typedef struct qopt_bag_job {
   qopt_bag bag;
   qopt_bag_data data;
   float *out;
+  bool is_on_intel; ///< See prefetch_entries.
 } qopt_bag_job;
 
 /// Each sums bags [begin, end) of a qopt_bag_job.
