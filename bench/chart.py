@@ -32,8 +32,10 @@ def main() -> None:
     machines = re.findall(r"(?ms)^## (On .*?)\n(.*?)(?=^## |\Z)", PAGE.read_text())
     bars = [list(speedups(section)) for _, section in machines]
     figure = Figure((15, 0.19 * max(map(len, bars)) + 1), layout="constrained")
-    for index, ((machine, _), rows) in enumerate(zip(machines, bars, strict=True)):
-        axes = figure.add_subplot(1, len(machines), index + 1, title=machine, xscale="log")
+    grid = figure.add_gridspec(len(bars) - 1, 2, height_ratios=[*map(len, bars[1:])])
+    places = [grid[:, 0], *(grid[row, 1] for row in range(grid.nrows))]
+    for (machine, _), rows, place in zip(machines, bars, places, strict=True):
+        axes = figure.add_subplot(place, title=machine, xscale="log")
         labels, ratios = zip(*rows, strict=True)
         colors = [AHEAD if ratio >= 1 else BEHIND for ratio in ratios]
         drawn = axes.barh(range(len(rows)), [r - 1 for r in ratios], left=1, color=colors)
