@@ -13,9 +13,6 @@
 #define HAS_SHORT_SUMS 0
 #endif
 
-/// short_tile.h needs 32 registers and 32-bit sums to be faster than the usual tile.
-#define HAS_SHORT_TILE (QOPT_DOT == QOPT_DOT_I8 && !HAS_SHORT_SUMS && LANES == 16)
-
 /// Multiplies the two signed 16-bit halves of each lane, and adds the products.
 INLINE u32v multiply_pairs(u32v a, u32v b) {
 #if LANES == 16

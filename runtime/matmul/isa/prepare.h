@@ -1,7 +1,7 @@
 // Converts one chunk of one row of activations into steps.
 #pragma once
 
-#include "runtime/matmul/isa/dot.h"
+#include "runtime/matmul/isa/sums.h"
 
 typedef uint8_t bytes16 __attribute__((vector_size(16)));
 typedef uint16_t halves8 __attribute__((vector_size(16)));
