@@ -13,8 +13,9 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from qopt._program import Options, Program
 from qopt._report import Report, merge
+from qopt._torch.breakdown import NotPlainError
 from qopt._torch.host import Host
-from qopt._torch.trace import NotPlainError, trace
+from qopt._torch.trace import trace
 
 __all__ = ["backend"]
 

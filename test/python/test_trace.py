@@ -8,6 +8,7 @@ import torch
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch.nn import functional
 
+from qopt._torch.breakdown import record
 from qopt._torch.trace import trace
 from torch_checks import assert_close, compare_all
 
@@ -45,6 +46,19 @@ def updates(x, y):
     return before + x
 
 
+def repeats(x, y):
+    """Calls that look alike, and differ in one thing each."""
+    counts = (x > 0).int()
+    for _ in range(2):
+        x = (x * y).add_(1)
+    return (
+        (x, x.max(1).values, counts + 1, counts + 1.0, counts + True),
+        (1 / (y * 0.0), 1 / (y * -0.0)),
+        (y - y, y - x, y.reshape(-1) * 2, y.t().contiguous().t().reshape(-1) * 2),
+        (y[:2].as_strided((2, 2), (1, 1)) * 2, y[2:].as_strided((2, 2), (1, 1)) * 2),
+    )
+
+
 def calls(module):
     """In any order, and without the `detach` that follows each factory function."""
     nodes = (node for node in module.graph.nodes if node.op == "call_function")
@@ -59,7 +73,9 @@ def agrees_with_eager(function, *inputs):
     compare_all((results, inputs), (function(*theirs), theirs), assert_close)
 
 
-@pytest.mark.parametrize("function", [attention, several_results, constants_and_dead_code, updates])
+@pytest.mark.parametrize(
+    "function", [attention, several_results, constants_and_dead_code, updates, repeats]
+)
 def test_plain_graphs_get_the_operators_of_aot_autograd(function, caplog):
     traced = []
 
@@ -77,6 +93,21 @@ def test_plain_graphs_get_the_operators_of_aot_autograd(function, caplog):
     assert "AOTAutograd" not in caplog.text
 
 
+def test_a_repeated_call_runs_once_and_keeps_its_own_layer(monkeypatch):
+    recorded, traced = [], []
+    monkeypatch.setattr("qopt._torch.trace.record", lambda *a: recorded.append(a) or record(*a))
+    layers = torch.nn.Sequential(*(torch.nn.Linear(8, 8) for _ in range(5)))
+
+    def backend(source, examples):
+        traced.append(trace(source, examples).module)
+        return source
+
+    torch.compile(lambda x: layers(x), backend=backend)(torch.randn(4, 8))
+    products = traced[0].graph.find_nodes(op="call_function", target=torch.ops.aten.addmm.default)
+    assert len(recorded) == 1
+    assert len({[*node.meta["nn_module_stack"].values()][-1][0] for node in products}) == 5
+
+
 def writes_through_a_view(x, y):
     x.t().add_(1)
     return x * y
@@ -86,6 +117,11 @@ def writes_under_a_view(x, y):
     row = x[0]
     x.add_(1)
     return row * y
+
+
+def repeats_a_write_under_a_view(x, y):
+    y.add_(1)
+    return writes_under_a_view(x, y)
 
 
 def returns_its_updated_input(x, y):
@@ -110,6 +146,7 @@ def changes_a_mode(x, y):
     [
         (writes_through_a_view, "writes to shared memory"),
         (writes_under_a_view, "writes to shared memory"),
+        (repeats_a_write_under_a_view, "writes to shared memory"),
         (returns_its_updated_input, "shares its memory"),
         (narrows_in_place, "converts its result"),
         (changes_a_shape, "no functional twin"),

@@ -34,9 +34,9 @@ def is_mutation(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
 
 
-def _is_view(node: Node) -> bool:
+def is_view(node: Node) -> bool:
     if is_item(node):
-        return _is_view(_first_input(node))
+        return is_view(_first_input(node))
     return isinstance(node.target, torch._ops.OpOverload) and node.target.is_view
 
 
@@ -180,7 +180,7 @@ def _carve(nodes: Sequence[Node], readers: Collection[Node]) -> list[Piece | Nod
     for node in nodes:
         if any(user not in inside and user in readers for user in node.users):
             base = node
-            while base in inside and _is_view(base):
+            while base in inside and is_view(base):
                 base = _first_input(base)
             by_base[base].append(node)
 
@@ -193,7 +193,7 @@ def _carve(nodes: Sequence[Node], readers: Collection[Node]) -> list[Piece | Nod
         outputs += [base] if base in inside else []
         views += [node for node in escaping if node is not base]
 
-    replayed = _needed([n for n in nodes if _is_view(n) and n not in outputs], views)
+    replayed = _needed([n for n in nodes if is_view(n) and n not in outputs], views)
     computed = _needed(nodes, [*outputs, *filter(is_mutation, nodes)])
     return [Piece(computed, outputs), *replayed] if computed else [*replayed]
 

@@ -1,4 +1,4 @@
-"""Turns a plain inference graph from Dynamo into ATen, in a fifth of AOTAutograd's time.
+"""Turns a plain inference graph from Dynamo into ATen, in a fraction of AOTAutograd's time.
 
 A graph is plain if it has ordinary CPU tensors of static shapes, needs no gradients, and updates in
 place only tensors that have no views. The result is what AOTAutograd would give: functional, with
@@ -9,21 +9,15 @@ import collections
 import dataclasses
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch._dispatch.python import enable_python_dispatcher
-from torch._ops import OpOverload
 from torch._subclasses import fake_tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
-aten = torch.ops.aten
-
-
-class NotPlainError(Exception):
-    """Says why the graph needs AOTAutograd."""
+from qopt._torch.breakdown import Breakdown, Layout, NotPlainError, Variable, record
+from qopt._torch.partition import is_view
 
 
 @dataclasses.dataclass
@@ -55,106 +49,63 @@ def _check_node(node: fx.Node) -> None:
         raise NotPlainError(f"{node.name} is no plain tensor")
 
 
-@functools.cache
-def _out_of_place(op: OpOverload) -> Any:
-    def names(op: OpOverload) -> list[str]:
-        return [argument.name for argument in op._schema.arguments]
+@dataclasses.dataclass
+class _Operand:
+    """Stands for a tensor in a call's arguments."""
 
-    twin: Any = getattr(getattr(aten, op._opname.removesuffix("_"), None), op._overloadname, None)
-    is_special = {torch.Tag.inplace_view, torch.Tag.nondeterministic_seeded} & {*op.tags}
-    if op.namespace != "aten" or twin in (None, op) or is_special or names(twin) != names(op):
-        raise NotPlainError(f"{op} has no functional twin")
-    return twin
+    index: int
 
 
-class _Recorder(TorchDispatchMode):
-    def __init__(self, fakes: fake_tensor.FakeTensorMode) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+def _run(node: fx.Node, arguments: Any, operands: Sequence[Tensor]) -> Any:
+    args, kwargs = fx.node.map_aggregate(
+        arguments, lambda x: operands[x.index] if isinstance(x, _Operand) else x
+    )
+    if isinstance(node.target, str):
+        return getattr(args[0], node.target)(*args[1:], **kwargs)
+    return node.target(*args, **kwargs)
+
+
+class _Tracer:
+    """Fake tensors are slow and layers repeat each other, so each distinct call runs once."""
+
+    def __init__(self) -> None:
         self.graph = fx.Graph()
         self.constants: dict[str, Tensor] = {}
-        self.origin: dict[str, Any] = {}
-        self._aliased: set[int] = set()
-        self._fakes = fakes
-        self._nodes: dict[int, fx.Node] = {}  # By the tensor's id. Its first node keeps it alive.
+        self._fakes = fake_tensor.FakeTensorMode()
+        self._breakdowns: dict[Hashable, Breakdown] = {}
+        self._inputs: dict[Hashable, Tensor] = {}
 
-    def define(self, node: fx.Node, value: Any) -> None:
-        node.meta.update(self.origin, val=value)
-        if isinstance(value, Tensor) and id(value) not in self._nodes:
-            self._nodes[id(value)] = node
-            return
-        if not isinstance(value, list | tuple):
-            raise NotPlainError(f"{node.target} gives no new tensor")
-        for i, item in enumerate(value):
-            self.define(self.graph.call_function(operator.getitem, (node, i)), item)
+    def add_input(self, name: str, example: Tensor) -> Variable:
+        key = shape, strides, dtype = example.shape, example.stride(), example.dtype
+        if key not in self._inputs:
+            with self._fakes:
+                self._inputs[key] = torch.empty_strided(shape, strides, dtype=dtype)
+        node = self.graph.placeholder(name)
+        node.meta["val"] = self._inputs[key]
+        return Variable(node)
 
-    def node_of(self, value: Any) -> Any:
-        if not isinstance(value, Tensor):
-            return value
-        if id(value) not in self._nodes:
-            raise NotPlainError("a tensor comes from outside the graph")
-        return self._nodes[id(value)]
+    def add_call(self, node: fx.Node, args: Any, kwargs: Any) -> Any:
+        if node.target is operator.getitem and isinstance(args[0], list | tuple):
+            return args[0][args[1]]
+        operands: dict[Variable, _Operand] = {}
 
-    def _call(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
-        operands = fx.node.map_aggregate((args, kwargs), self.node_of)
-        result = op(*args, **kwargs)
-        self.define(self.graph.call_function(op, *operands), result)
-        if op.is_view:
-            views = result if isinstance(result, list | tuple) else [result]
-            self._aliased.update(map(id, [args[0], *views]))
-        return result
+        def numbered(x: Any) -> Any:
+            return operands.setdefault(x, _Operand(len(operands))) if isinstance(x, Variable) else x
 
-    def _constant(self, value: Tensor) -> Any:
-        name = f"_tensor_constant{len(self.constants)}"
-        self.constants[name], fake = value, self._fakes.from_tensor(value)
-        self.define(self.graph.create_node("get_attr", name), fake)
-        return self._call(aten.lift_fresh_copy.default, (fake,), {})
-
-    def _update(self, op: OpOverload, args: Any, kwargs: Any) -> Tensor:
-        twin, target = _out_of_place(op), args[0]
-        if not isinstance(target, Tensor) or id(target) in self._aliased:
-            raise NotPlainError(f"{op} writes to shared memory")
-        result = self._call(twin, args, kwargs)
-        if (result.dtype, result.stride()) != (target.dtype, target.stride()):
-            raise NotPlainError(f"{op} converts its result")
-        self._nodes[id(target)] = self.node_of(result)
-        return target
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if op.namespace == "prim":  # Asks a fake tensor for its device or layout.
-            return op(*args, **kwargs)
-        if op is aten.lift_fresh.default:
-            return self._constant(args[0])
-        return (self._update if op._schema.is_mutable else self._call)(op, args, kwargs)
+        arguments = fx.node.map_aggregate((args, kwargs), numbered)
+        layouts = tuple(Layout.of(operand.node.meta["val"]) for operand in operands)
+        key = node.target, repr(arguments), layouts  # As values, 1 equals 1.0, and 0.0 equals -0.0.
+        if key not in self._breakdowns:
+            call = functools.partial(_run, node, arguments)
+            self._breakdowns[key] = record(call, layouts, self._fakes, self.constants)
+        origin = {name: node.meta.get(name) for name in ("stack_trace", "nn_module_stack")}
+        return self._breakdowns[key].copy_to(self.graph, [*operands], origin)
 
 
-class _Interpreter(fx.Interpreter):
-    def __init__(self, source: fx.GraphModule, recorder: _Recorder) -> None:
-        super().__init__(source)
-        self.extra_traceback, self._recorder = False, recorder
-
-    def run_node(self, n: fx.Node) -> Any:
-        self._recorder.origin = {key: n.meta.get(key) for key in ("stack_trace", "nn_module_stack")}
-        return super().run_node(n)
-
-
-def _run(source: fx.GraphModule, examples: Sequence[Tensor]) -> tuple[_Recorder, Any, Any]:
-    """Gives the recorder, and the fake inputs and outputs."""
-    fakes = fake_tensor.FakeTensorMode()
-    recorder = _Recorder(fakes)
-    # Inference mode would skip the dispatch that breaks composite operators up.
-    with torch.inference_mode(False), torch.no_grad(), enable_python_dispatcher(), fakes:
-        inputs = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype) for x in examples]
-        for i, tensor in enumerate(inputs):
-            recorder.define(recorder.graph.placeholder(f"arg{i}_1"), tensor)
-        try:
-            with recorder:
-                return recorder, inputs, _Interpreter(source, recorder).run(*inputs)
-        except (
-            fake_tensor.DataDependentOutputException,
-            fake_tensor.DynamicOutputShapeException,
-        ) as error:
-            raise NotPlainError(f"{error} depends on a tensor's values") from None
+def _base_of(node: fx.Node) -> fx.Node:
+    while is_view(node):
+        node = node.all_input_nodes[0]
+    return node
 
 
 def _memory_of(tensor: Tensor) -> int:
@@ -165,23 +116,29 @@ def trace(source: fx.GraphModule, examples: Sequence[Any]) -> Traced:
     """Raises NotPlainError, and changes nothing, if the graph is not plain."""
     for node in source.graph.nodes:
         _check_node(node)
-    recorder, inputs, outputs = _run(source, examples)
+    tracer, sources = _Tracer(), source.graph.find_nodes(op="placeholder")
+    inputs = [tracer.add_input(f"arg{i}_1", example) for i, example in enumerate(examples)]
+    values: dict[fx.Node, Any] = dict(zip(sources, inputs, strict=True))
+    for node in source.graph.nodes:
+        if node.op.startswith("call_"):
+            values[node] = tracer.add_call(node, *fx.map_arg((node.args, node.kwargs), values.get))
+    results: Any = source.graph.output_node().args[0]
+    outputs = [values[node].node for node in results]
 
-    graph, updated = recorder.graph, []
+    graph, updated = tracer.graph, []
     sharers = collections.Counter(map(_memory_of, examples))
-    returned = set(map(_memory_of, outputs))
+    returned = set(map(_base_of, outputs))
     for i, node in enumerate(graph.find_nodes(op="placeholder")):
-        if (last := recorder.node_of(inputs[i])) is node:
+        if (last := inputs[i].node) is node:
             continue
-        if sharers[_memory_of(examples[i])] > 1 or _memory_of(inputs[i]) in returned:
+        if sharers[_memory_of(examples[i])] > 1 or last in returned:
             raise NotPlainError("an updated input shares its memory")
-        graph.call_function(aten.copy_.default, (node, last)).meta["val"] = inputs[i]
+        write = graph.call_function(torch.ops.aten.copy_.default, (node, last))
+        write.meta["val"] = node.meta["val"]
         updated.append(i)
-    graph.output(tuple(map(recorder.node_of, outputs)))
+    graph.output(tuple(outputs))
     graph.eliminate_dead_code()
 
-    kinds = (node.meta.get("tensor_dict", {}) for node in source.graph.find_nodes(op="placeholder"))
+    kinds = (node.meta.get("tensor_dict", {}) for node in sources)
     static = [i for i, kind in enumerate(kinds) if kind.get("_dynamo_static_input_type")]
-    return Traced(
-        fx._lazy_graph_module._LazyGraphModule(recorder.constants, graph), static, updated
-    )
+    return Traced(fx._lazy_graph_module._LazyGraphModule(tracer.constants, graph), static, updated)
