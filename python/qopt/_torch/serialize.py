@@ -67,6 +67,13 @@ def _module_path(source: str) -> str:
     return ".".join(re.findall(r"\w+", source))
 
 
+@functools.lru_cache(maxsize=1024)
+def _user_frame(stack_trace: str) -> str:
+    """The innermost frame outside PyTorch. The importer reads no other, and traces are long."""
+    frames = re.findall(r'File "[^"]*", line \d+', stack_trace)
+    return next((frame for frame in reversed(frames) if "/torch/" not in frame), "")
+
+
 def _size(size: Any) -> Json:
     if isinstance(size, int):
         return {"as_int": size}
@@ -79,6 +86,7 @@ class Graph:
     def __init__(self, pins: Pins) -> None:
         self._pins = pins
         self._names: dict[Node, str] = {}
+        self._metas: dict[int, Json] = {}  # By id: nodes of one layout often share an example.
         self.json: Json = {
             "inputs": [],
             "outputs": [],
@@ -142,7 +150,7 @@ class Graph:
         else:
             outputs = [self._define(node.name, value)]
 
-        metadata = {"stack_trace": node.meta.get("stack_trace") or ""}
+        metadata = {"stack_trace": _user_frame(node.meta.get("stack_trace") or "")}
         for path, _ in list((node.meta.get("nn_module_stack") or {}).values())[-1:]:
             metadata["nn_module_stack"] = f",{_module_path(path)},"
         self.json["nodes"].append(
@@ -169,7 +177,9 @@ class Graph:
 
     def _define(self, name: str, value: Any) -> Json:
         if isinstance(value, torch.Tensor):
-            self.json["tensor_values"][name] = self._tensor_meta(value)
+            if id(value) not in self._metas:
+                self._metas[id(value)] = self._tensor_meta(value)
+            self.json["tensor_values"][name] = self._metas[id(value)]
             return {"as_tensor": {"name": name}}
         if not isinstance(value, sizes.SYMBOLIC):
             return self._argument(value)

@@ -69,9 +69,10 @@ def _equal(a: Any, b: Any) -> bool:
 
 
 def _symbolic_parts(value: Any) -> Iterator[Any]:
-    if isinstance(value, torch.Tensor) and value.layout == torch.strided:
-        value = (*value.shape, *value.stride())
-    if isinstance(value, SYMBOLIC):
+    if isinstance(value, torch.Tensor):
+        if value._has_symbolic_sizes_strides and value.layout == torch.strided:
+            yield from _symbolic_parts((*value.shape, *value.stride()))
+    elif isinstance(value, SYMBOLIC):
         yield value
     elif isinstance(value, list | tuple):
         for item in value:
