@@ -1,9 +1,9 @@
 // Times the matmul kernels alone, for tuning. `tools/dev bench` times what users call.
 //
-//   kernel_bench [-u] [-t] [-c] N K M[,M...] [CASE...]
+//   kernel_bench [-u] [-t] [-c] [-s SPREAD] N K M[,M...] [CASE...]
 //
 // -u packs on every call, -t transposes both operands, and -c keeps one set of weights in cache
-// instead of cycling through 256 MB of them.
+// instead of cycling through 256 MB of them. -s is the standard deviation of int8 activations.
 #include "runtime/format.h"
 #include "runtime/matmul/matmul.h"
 #include "runtime/memory.h"
@@ -42,6 +42,7 @@ static const struct {
 typedef struct options {
   bool is_unpacked, is_transposed, is_cached;
   int64_t n, k;
+  double spread;
   uint8_t *pool;
 } options;
 
@@ -82,6 +83,18 @@ static qopt_matmul_data create_data(const options *with, qopt_matmul_operand for
                             with->is_transposed ? 1 : with->k, with->is_transposed ? rows : 1,
                             create_values(form.scale_format, blocks, 1),
                             create_values(form.zero_point_format, blocks, 1)};
+}
+
+/// Without VNNI, the time of an int8 product depends on how widely its activations are spread.
+static void spread_bytes(const options *with, qopt_format format, int64_t count, uint8_t *codes) {
+  unsigned seed = 1;
+  for (int64_t i = 0; (format == QOPT_I8 || format == QOPT_U8) && i < count; i++) {
+    double normal = -6;
+    for (int term = 0; term < 12; term++)
+      normal += rand_r(&seed) / (double)RAND_MAX;
+    qopt_format_store(format, codes, i, (format == QOPT_U8 ? 128 : 0) + normal * with->spread,
+                      true);
+  }
 }
 
 static void destroy_data(qopt_matmul_data data) {
@@ -125,6 +138,7 @@ static int by_value(const void *a, const void *b) {
 static void time_case(const options *with, int index, int64_t m) {
   qopt_matmul matmul = {with->n, with->k, cases[index].a, cases[index].w, QOPT_F32};
   qopt_matmul_data a = create_data(with, matmul.a, m), w = create_data(with, matmul.w, with->n);
+  spread_bytes(with, matmul.a.format, m * with->k, (uint8_t *)a.codes);
   output out = {allocate(m * with->n * sizeof(float)), with->n};
   size_t bytes = (qopt_matmul_packed_bytes(&matmul) + 63) / 64 * 64;
   require(bytes <= POOL_BYTES ? QOPT_OK : qopt_fail(QOPT_UNSUPPORTED, "the weights are too large"));
@@ -149,6 +163,9 @@ static void time_case(const options *with, int index, int64_t m) {
   char kernel[64];
   require(qopt_isa_current(&isa));
   qopt_matmul_describe(&matmul, isa, m, kernel, sizeof kernel);
+  int steps = qopt_matmul_split_steps(&matmul, isa, m, &a);
+  if (steps)
+    snprintf(kernel + strlen(kernel), sizeof kernel - strlen(kernel), " by %d", steps);
   printf("%-11s M=%-4ld %9.1f us (best %9.1f) %6.1f of %5.1f GB/s %7.1f GMAC/s  %s\n",
          cases[index].name, (long)m, median * 1e6, samples[0] * 1e6, (double)bytes / median * 1e-9,
          read_bandwidth(with->pool) * 1e-9, (double)(m * with->n * with->k) / median * 1e-9,
@@ -159,18 +176,19 @@ static void time_case(const options *with, int index, int64_t m) {
 }
 
 int main(int argc, char **argv) {
-  options with = {0};
-  for (int flag; (flag = getopt(argc, argv, "utc")) != -1;) {
+  options with = {.spread = 20};
+  for (int flag; (flag = getopt(argc, argv, "utcs:")) != -1;) {
     with.is_unpacked |= flag == 'u';
     with.is_transposed |= flag == 't';
     with.is_cached |= flag == 'c';
+    with.spread = flag == 's' ? strtod(optarg, NULL) : with.spread;
   }
   if (argc - optind >= 3) {
     with.n = strtol(argv[optind], NULL, 10);
     with.k = strtol(argv[optind + 1], NULL, 10);
   }
   if (with.n < 1 || with.k < 1) {
-    fprintf(stderr, "usage: kernel_bench [-u] [-t] [-c] N K M[,M...] [CASE...]\n");
+    fprintf(stderr, "usage: kernel_bench [-u] [-t] [-c] [-s SPREAD] N K M[,M...] [CASE...]\n");
     return 2;
   }
   with.pool = memset(allocate(POOL_BYTES), 1, POOL_BYTES);

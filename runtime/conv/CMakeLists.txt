@@ -1,1 +1,1 @@
-target_sources(qopt_runtime PRIVATE conv.c direct.c image.c)
+target_sources(qopt_runtime PRIVATE conv.c direct.c image.c splitting.c)

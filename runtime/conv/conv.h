@@ -40,6 +40,9 @@ typedef struct qopt_conv_call {
 /// Names the kernel that runs under `isa`.
 QOPT_API void qopt_conv_describe(const qopt_conv *conv, qopt_isa isa, char *name, size_t size);
 
+/// See qopt_matmul_split_steps.
+QOPT_API int qopt_conv_split_steps(const qopt_conv_call *call, qopt_isa isa);
+
 /// Packs weights as the matmul's, into qopt_matmul_packed_bytes.
 QOPT_API QOPT_MUST_USE qopt_status qopt_conv_pack(const qopt_conv *conv, const qopt_conv_data *w,
                                                   void *packed);

@@ -47,7 +47,8 @@ static void run_chunk(const convolution *job, const tile *work, int64_t k) {
   qopt_run runs[QOPT_CHUNK_STEPS];
   qopt_windows windows = {.runs = runs,
                           .num_runs = qopt_image_runs(job->image, k, k_end, runs),
-                          .is_first_chunk = k == 0};
+                          .is_first_chunk = k == 0,
+                          .outliers = job->image->outliers};
   plan->kernel->stage(plan, &work->strip, k, work->row_count, work->stage);
   if (plan->kernel->dot == QOPT_DOT_I8)
     plan->kernel->make_signed(work->stage, job->zero_point);
@@ -59,7 +60,7 @@ static void run_chunk(const convolution *job, const tile *work, int64_t k) {
     float *totals = work->totals + (is_last && k == 0 ? 0 : begin * QOPT_STRIP);
     windows.starts = work->starts + begin;
     windows.count = qopt_round_up(count, 2);
-    plan->kernel->multiply_windows(work->stage, &windows, totals);
+    plan->kernel->multiply_windows(plan, work->stage, &windows, totals);
     if (!is_last)
       continue;
     plan->kernel->finish(plan, &work->strip, job->row_scales, count, totals);

@@ -59,6 +59,7 @@ typedef struct preparation {
   span spans[2];
   int64_t code_bytes, element_bytes, line_elements;
   uint8_t *data;
+  qopt_image_outliers outliers;
   atomic_bool is_unusual, lacks_memory;
 } preparation;
 
@@ -92,16 +93,47 @@ static void convert_line(preparation *job, const uint8_t *codes, uint8_t *to) {
   for (int64_t k = 0; k < job->line_elements; k += plan->chunk_k) {
     qopt_row_codes row = {codes + k * job->code_bytes,
                           qopt_min(plan->chunk_k, job->line_elements - k), &scale, &zero_point};
-    uint32_t magnitude = plan->kernel->prepare(plan, &row, to + k * job->element_bytes, NULL);
+    uint32_t magnitude =
+        plan->kernel->prepare(plan, &row, &(qopt_rows){to + k * job->element_bytes});
     if (plan->w.codes->bits <= 8 && !qopt_is_ordinary_magnitude(magnitude))
       job->is_unusual = true;
   }
 }
 
+/// Lists the outliers of the chunk at byte `offset`, from number `first` on. Returns their end.
+static int64_t list_outliers(const qopt_outliers *found, int64_t offset, int64_t bytes,
+                             int64_t first, const qopt_image_outliers *to) {
+  uint8_t counts[QOPT_CHUNK_ROW_BYTES / QOPT_GRANULE] = {0};
+  for (int i = 0; i < found->count; i++) {
+    counts[found->of[i].place / QOPT_GRANULE]++;
+    to->of[first + i] = found->of[i];
+    to->of[first + i].place += offset;
+  }
+  int64_t *firsts = to->firsts + offset / QOPT_GRANULE;
+  for (int64_t granule = 0; granule < bytes / QOPT_GRANULE; first += counts[granule++])
+    firsts[granule] = first;
+  return first;
+}
+
+static void split_line(const preparation *job, const uint8_t *codes, uint8_t *to) {
+  const int64_t offset = to - job->data;
+  int64_t first = offset / 2; // Each line has room for all of its pairs.
+  for (int64_t k = 0; k < job->line_elements; k += QOPT_CHUNK_ROW_BYTES) {
+    qopt_outliers found;
+    qopt_row_codes row = {codes + k, qopt_min(QOPT_CHUNK_ROW_BYTES, job->line_elements - k)};
+    job->plan->kernel->prepare(job->plan, &row, &(qopt_rows){to + k, .outliers = &found});
+    first = list_outliers(&found, offset + k, row.count, first, &job->outliers);
+  }
+}
+
+static bool splits(const qopt_plan *plan) {
+  return plan && plan->splits_image;
+}
+
 /// Whether the codes are the elements, apart from the sign of bytes.
 static bool keeps_codes(const qopt_plan *plan) {
   if (!plan || plan->kernel->dot == QOPT_DOT_I8)
-    return true;
+    return !splits(plan);
   return plan->a.codes->format == plan->w.codes->format &&
          plan->a.codes->bits * qopt_step_elements(plan->kernel->dot) == 32 &&
          plan->a.codes->format != QOPT_F16;
@@ -120,7 +152,9 @@ static void prepare_lines(void *context, int64_t begin, int64_t end) {
   for (int64_t line = begin; codes && line < end; line++) {
     uint8_t *to = job->data + line * elements * job->element_bytes;
     gather_line(job, line, keeps_codes(job->plan) ? to : codes);
-    if (!keeps_codes(job->plan))
+    if (splits(job->plan))
+      split_line(job, codes, to);
+    else if (!keeps_codes(job->plan))
       convert_line(job, codes, to);
     else if (flips_signs(job->plan))
       for (int64_t i = 0; i < elements; i++)
@@ -134,6 +168,18 @@ static bool is_usable_in_place(const preparation *job) {
          job->spans[0].count == job->spans[0].length && job->spans[1].count == job->spans[1].length;
 }
 
+static bool allocate(preparation *job, int64_t elements) {
+  int64_t bytes = elements * job->element_bytes;
+  int64_t index_bytes = splits(job->plan) ? bytes / QOPT_GRANULE * (int64_t)sizeof(int64_t) : 0;
+  int64_t list_bytes = splits(job->plan) ? bytes / 2 * (int64_t)sizeof(qopt_outlier) : 0;
+  job->data = qopt_workspace(QOPT_WORKSPACE_IMAGE, bytes + index_bytes + list_bytes);
+  if (job->data && splits(job->plan))
+    job->outliers =
+        (qopt_image_outliers){job->data, (qopt_outlier *)(job->data + bytes + index_bytes),
+                              (int64_t *)(job->data + bytes)};
+  return job->data;
+}
+
 qopt_status qopt_image_prepare(const qopt_conv_call *call, const qopt_plan *plan,
                                qopt_image *image) {
   preparation job = {call, plan, {span_of(call, 0), span_of(call, 1)}};
@@ -143,16 +189,20 @@ qopt_status qopt_image_prepare(const qopt_conv_call *call, const qopt_plan *plan
                         call->a.strides[2] * job.spans[1].step};
   if (!is_usable_in_place(&job)) {
     strides[2] = qopt_padded_channels(call->conv.channels);
-    strides[1] = job.line_elements = qopt_round_up(job.spans[1].length * strides[2], LINE_MULTIPLE);
+    int64_t used = job.spans[1].length * strides[2], spare = splits(plan) ? QOPT_GRANULE : 0;
+    strides[1] = job.line_elements = qopt_round_up(used + spare, LINE_MULTIPLE);
     strides[0] = job.spans[0].length * strides[1];
-    job.data = qopt_workspace(QOPT_WORKSPACE_IMAGE, call->images * strides[0] * job.element_bytes);
-    if (!job.data)
+    if (!allocate(&job, call->images * strides[0]))
       return QOPT_OUT_OF_MEMORY;
     qopt_parallel_for(call->images * job.spans[0].length,
                       qopt_ceil_div(MIN_SHARED_ELEMENTS, job.line_elements), prepare_lines, &job);
   }
-  *image = (qopt_image){call, job.data ? job.data : call->a.codes, job.element_bytes,
-                        strides[0] * job.element_bytes, .is_unusual = job.is_unusual};
+  *image = (qopt_image){call,
+                        job.data ? job.data : call->a.codes,
+                        job.element_bytes,
+                        strides[0] * job.element_bytes,
+                        .outliers = job.outliers,
+                        .is_unusual = job.is_unusual};
   for (int i = 0; i < 2; i++) {
     int64_t pixel_bytes = strides[i + 1] * job.element_bytes;
     image->place_bytes[i] = pixel_bytes * call->conv.axes[i].stride / job.spans[i].step;

@@ -8,9 +8,10 @@ typedef struct qopt_image {
   const qopt_conv_call *call;
   const uint8_t *data;
   int64_t element_bytes;
-  int64_t image_bytes;    ///< From one image of the batch to the next,
-  int64_t place_bytes[2]; ///< from a window to the next one down and across,
-  int64_t tap_bytes[2];   ///< and from a tap likewise.
+  int64_t image_bytes;          ///< From one image of the batch to the next,
+  int64_t place_bytes[2];       ///< from a window to the next one down and across,
+  int64_t tap_bytes[2];         ///< and from a tap likewise.
+  qopt_image_outliers outliers; ///< If its plan splits it.
   bool is_unusual; ///< Its values are out of the range in which sums may be scaled afterwards.
 } qopt_image;
 

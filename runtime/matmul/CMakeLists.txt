@@ -1,5 +1,5 @@
 target_sources(qopt_runtime PRIVATE
-  amx.c codes.c dequantize.c layout.c pack_codes.c plan.c rows.c run.c)
+  amx.c codes.c dequantize.c layout.c pack_codes.c plan.c rows.c run.c splitting.c)
 
 # Compiles SOURCE for the instruction set ISA into the runtime, with QOPT_KERNEL defined as NAME_ISA.
 # Further arguments are definitions. Kernels are optimised in every build type: their loops only
@@ -26,5 +26,8 @@ foreach(isa portable avx2 avx512)
 endforeach()
 foreach(isa avx2 avx2_vnni avx512 avx512_vnni)
   qopt_add_kernel(qopt_kernel_i8 ${isa} isa/kernel.c QOPT_DOT=QOPT_DOT_I8)
+endforeach()
+foreach(isa avx2 avx512)
+  qopt_add_kernel(qopt_kernel_split ${isa} isa/split.c QOPT_DOT=QOPT_DOT_I8)
 endforeach()
 qopt_add_kernel(qopt_kernel_bf16 avx512_bf16 isa/kernel.c QOPT_DOT=QOPT_DOT_BF16)

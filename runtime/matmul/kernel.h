@@ -22,6 +22,7 @@ enum {
   QOPT_MAX_SEGMENTS = QOPT_CHUNK_ROW_BYTES / QOPT_MIN_SEGMENT,
   QOPT_MAX_PAIRED_SEGMENT = 128, ///< See qopt_row_terms.
   QOPT_SHORT_STEPS = 8,          ///< Segments of this length may have a tile of their own.
+  QOPT_GRANULE = 32,             ///< In bytes. The runs of a split image are made of these.
   QOPT_STREAM_ROWS = 4,          ///< The most rows for which weights are decoded in registers.
 };
 
@@ -50,6 +51,7 @@ typedef struct qopt_kernel qopt_kernel;
 /// How one product is computed.
 typedef struct qopt_plan {
   const qopt_kernel *kernel;
+  const qopt_kernel *splitter; ///< May stand in for `kernel`, or NULL. See splitting.h.
   /// Multiplies staged chunks in the kernel's place, or NULL. Its byte activations are unsigned.
   const qopt_onednn_bridge *onednn;
   qopt_operand a, w;
@@ -58,9 +60,11 @@ typedef struct qopt_plan {
   bool dequantizes;        ///< Both operands become their f32 values first.
   bool always_stages;      ///< Even a last tile of few rows, which must get the same bits.
   bool centres_rows;       ///< See qopt_row_terms.
+  bool splits_image;       ///< Rather than rows, which it would first centre.
   bool has_integer_totals; ///< Otherwise they are f32.
   bool has_integer_result;
   int steps_per_word;
+  int split_steps; ///< How many steps a kernel that splits sums in 16 bits. 0 for the others.
   int64_t chunk_k, segment_k;
   int64_t segments; ///< In a whole chunk.
   /// A row's scales and zero points are looked up once per this many elements.
@@ -85,11 +89,31 @@ typedef struct qopt_column_terms {
   uint32_t sums[QOPT_STRIP], zero_points[QOPT_STRIP];
 } qopt_column_terms;
 
+/// Two neighbouring elements that were too large to stay among the bytes. See isa/split.c.
+typedef struct qopt_outlier {
+  int16_t elements[2];
+  uint16_t place; ///< Of the first, in its chunk or its image, modulo 2^16.
+} qopt_outlier;
+
+/// Those of one chunk of one row, in order.
+typedef struct qopt_outliers {
+  uint16_t count;
+  qopt_outlier of[QOPT_CHUNK_ROW_BYTES / 2];
+} qopt_outliers;
+
+/// Those of an image, in order. A line's last granule is unused, and ends its list.
+typedef struct qopt_image_outliers {
+  const uint8_t *image;
+  qopt_outlier *of;
+  int64_t *firsts; ///< For each granule, the number of the first outlier in or after it.
+} qopt_image_outliers;
+
 /// One chunk of some rows, ready to multiply. Zero rows pad their number to an even one.
 typedef struct qopt_rows {
   uint8_t *steps;        ///< [rows][QOPT_CHUNK_ROW_BYTES]
   qopt_row_terms *terms; ///< [rows][segments]
   int64_t count;
+  qopt_outliers *outliers; ///< One per row, or NULL unless the plan splits rows.
 } qopt_rows;
 
 /// Spreads the fetching of the next chunk's weights over the steps of this one.
@@ -128,6 +152,7 @@ typedef struct qopt_windows {
   const qopt_run *runs;
   int64_t num_runs;
   bool is_first_chunk; ///< Its sums replace the totals.
+  qopt_image_outliers outliers;
 } qopt_windows;
 
 /// One dot product, built for one instruction set.
@@ -138,8 +163,7 @@ struct qopt_kernel {
   bool has_short_tile;
   /// Converts one chunk of a row. For f32 and bf16 codes, returns the f32 bits of the largest
   /// magnitude; otherwise 0.
-  uint32_t (*prepare)(const qopt_plan *plan, const qopt_row_codes *row, void *steps,
-                      qopt_row_terms *terms);
+  uint32_t (*prepare)(const qopt_plan *plan, const qopt_row_codes *row, const qopt_rows *to);
   /// Adds the chunk that starts at `k` to `totals`, for 1, 2 or 4 rows.
   void (*stream)(const qopt_plan *plan, const qopt_strip *strip, int64_t k, const qopt_rows *rows,
                  void *totals);
@@ -151,7 +175,8 @@ struct qopt_kernel {
   void (*swap_signs)(qopt_stage *stage, const qopt_rows *rows, void *totals);
   /// For convolutions, whose chunks are one segment. Staged bytes must first be made signed, for an
   /// image of unsigned bytes with that zero point.
-  void (*multiply_windows)(qopt_stage *stage, const qopt_windows *windows, void *totals);
+  void (*multiply_windows)(const qopt_plan *plan, qopt_stage *stage, const qopt_windows *windows,
+                           void *totals);
   void (*make_signed)(qopt_stage *stage, uint32_t zero_point);
   /// Turns totals into results, in place.
   void (*finish)(const qopt_plan *plan, const qopt_strip *strip, const float *row_scales,
@@ -161,7 +186,8 @@ struct qopt_kernel {
 extern const qopt_kernel qopt_kernel_i8_avx512_vnni, qopt_kernel_i8_avx512,
     qopt_kernel_i8_avx2_vnni, qopt_kernel_i8_avx2, qopt_kernel_i16_avx512, qopt_kernel_i16_avx2,
     qopt_kernel_i16_portable, qopt_kernel_bf16_avx512_bf16, qopt_kernel_f32_avx512,
-    qopt_kernel_f32_avx2, qopt_kernel_f32_portable;
+    qopt_kernel_f32_avx2, qopt_kernel_f32_portable, qopt_kernel_split_avx512,
+    qopt_kernel_split_avx2;
 
 /// The elements in a step.
 static inline int qopt_step_elements(int dot) {

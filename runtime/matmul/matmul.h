@@ -45,6 +45,11 @@ QOPT_API QOPT_MUST_USE qopt_status qopt_matmul_check(const qopt_matmul *matmul);
 QOPT_API void qopt_matmul_describe(const qopt_matmul *matmul, qopt_isa isa, int64_t m, char *name,
                                    size_t size);
 
+/// Settles a name that ends in "|split" for these rows: the steps in each 16-bit sum, or 0 if they
+/// are not split.
+QOPT_API int qopt_matmul_split_steps(const qopt_matmul *matmul, qopt_isa isa, int64_t m,
+                                     const qopt_matmul_data *a);
+
 QOPT_API size_t qopt_matmul_packed_bytes(const qopt_matmul *matmul);
 
 /// Packs weights, scales and zero points into `packed`, which is cache-line aligned. The layout is

@@ -25,7 +25,7 @@ enum {
 typedef struct choice {
   qopt_isa isa;
   uint32_t a_formats, w_formats;
-  const qopt_kernel *kernel;
+  const qopt_kernel *kernel, *splitter;
 } choice;
 
 /// The first row that fits is taken. Without VNNI, byte products saturate for 8-bit weights.
@@ -33,10 +33,10 @@ static const choice choices[] = {
 #if defined(__x86_64__)
     {QOPT_ISA_AVX512_VNNI, INTEGERS, INTEGERS, &qopt_kernel_i8_avx512_vnni},
     {QOPT_ISA_AVX512, INTEGERS, INT4, &qopt_kernel_i8_avx512},
-    {QOPT_ISA_AVX512, INTEGERS, INTEGERS, &qopt_kernel_i16_avx512},
+    {QOPT_ISA_AVX512, INTEGERS, INTEGERS, &qopt_kernel_i16_avx512, &qopt_kernel_split_avx512},
     {QOPT_ISA_AVX2_VNNI, INTEGERS, INTEGERS, &qopt_kernel_i8_avx2_vnni},
     {QOPT_ISA_AVX2, INTEGERS, INT4, &qopt_kernel_i8_avx2},
-    {QOPT_ISA_AVX2, INTEGERS, INTEGERS, &qopt_kernel_i16_avx2},
+    {QOPT_ISA_AVX2, INTEGERS, INTEGERS, &qopt_kernel_i16_avx2, &qopt_kernel_split_avx2},
     {QOPT_ISA_AVX512_BF16, EXACT_IN_BF16, EXACT_IN_BF16, &qopt_kernel_bf16_avx512_bf16},
     {QOPT_ISA_AVX512, ELEMENTS, ELEMENTS, &qopt_kernel_f32_avx512},
     {QOPT_ISA_AVX2, ELEMENTS, ELEMENTS, &qopt_kernel_f32_avx2},
@@ -53,12 +53,12 @@ static const char *name_of(int64_t format) {
   return qopt_format_name(format >= 0 && format < QOPT_FORMAT_COUNT ? format : QOPT_FORMAT_NONE);
 }
 
-static const qopt_kernel *choose(qopt_isa isa, int64_t a, int64_t w) {
+static const choice *choose(qopt_isa isa, int64_t a, int64_t w) {
   const choice *row = choices;
   while (!qopt_isa_includes(isa, row->isa) || !is_among(a, row->a_formats) ||
          !is_among(w, row->w_formats))
     row++;
-  return row->kernel;
+  return row;
 }
 
 static qopt_decoder decoder_of(const qopt_codec *codec) {
@@ -151,7 +151,7 @@ static qopt_plan start_plan(const qopt_matmul *matmul, const qopt_kernel *kernel
 }
 
 qopt_plan qopt_dequantizing_plan_of(const qopt_matmul *matmul, qopt_isa isa) {
-  qopt_plan plan = start_plan(matmul, choose(isa, QOPT_F32, QOPT_F32));
+  qopt_plan plan = start_plan(matmul, choose(isa, QOPT_F32, QOPT_F32)->kernel);
   plan.dequantizes = true;
   plan.a_scaling = plan.a.scales ? QOPT_SCALE_VALUES : QOPT_SCALE_NEVER;
   return plan;
@@ -201,6 +201,13 @@ static int64_t choose_segment(const qopt_plan *plan) {
   return length;
 }
 
+/// Splitting needs one scale and zero point along k, and enough work to repay sampling the rows.
+static bool may_split(const qopt_plan *plan, int64_t m, int64_t n) {
+  enum { MIN_K = 64, MIN_RESULTS = 4096 };
+  return plan->has_integer_totals && plan->a.groups == 1 && plan->w.groups == 1 &&
+         plan->w.k >= MIN_K && m > QOPT_STREAM_ROWS && n >= qopt_ceil_div(MIN_RESULTS, m);
+}
+
 qopt_plan qopt_plan_of(const qopt_matmul *matmul, qopt_isa isa, int64_t m) {
   // The sums of a wide operand can overflow before a scale brings them back.
   bool is_a_wide = !is_among(matmul->a.format, NARROW);
@@ -209,8 +216,8 @@ qopt_plan qopt_plan_of(const qopt_matmul *matmul, qopt_isa isa, int64_t m) {
     return qopt_dequantizing_plan_of(matmul, isa);
   bool needs_f32 =
       (matmul->a.scale_format || matmul->a.zero_point_format) && (is_a_wide || is_w_wide);
-  qopt_plan plan =
-      start_plan(matmul, choose(isa, needs_f32 ? QOPT_F32 : matmul->a.format, matmul->w.format));
+  const choice *row = choose(isa, needs_f32 ? QOPT_F32 : matmul->a.format, matmul->w.format);
+  qopt_plan plan = start_plan(matmul, row->kernel);
   plan.decoder = decoder_of(plan.w.codes);
   plan.steps_per_word = 32 / plan.w.codes->bits / qopt_step_elements(plan.kernel->dot);
   choose_scaling(&plan, m);
@@ -221,6 +228,7 @@ qopt_plan qopt_plan_of(const qopt_matmul *matmul, qopt_isa isa, int64_t m) {
   plan.centres_rows = plan.kernel->has_short_tile &&
                       plan.segments * QOPT_SHORT_STEPS == QOPT_CHUNK_STEPS &&
                       !plan.has_integer_totals && !plan.w.zero_points && m > QOPT_STREAM_ROWS;
+  plan.splitter = may_split(&plan, m, matmul->n) ? row->splitter : NULL;
   plan.always_stages = m >= MANY_ROWS;
   plan.onednn = m >= MANY_ROWS ? qopt_amx_bridge_for(&plan, isa) : NULL;
   return plan;
@@ -233,13 +241,15 @@ void qopt_matmul_describe(const qopt_matmul *matmul, qopt_isa isa, int64_t m, ch
     snprintf(name, size, "none");
     return;
   }
-  qopt_plan plan = qopt_plan_of(matmul, isa, m < 0 ? MANY_ROWS : m);
+  qopt_plan plan = qopt_plan_of(matmul, isa, m < 0 ? INT32_MAX : m);
   const choice *row = choices;
   while (row->kernel != plan.kernel)
     row++;
   const char *regime = m < 0 ? "stream|tile" : m <= QOPT_STREAM_ROWS ? "stream" : "tile";
   if (plan.onednn)
     regime = m < 0 ? "stream|tile|onednn" : "onednn";
+  if (plan.splitter)
+    regime = m < 0 ? "stream|tile|split" : "tile|split";
   snprintf(name, size, "%s.dot-%s.%s.%s", name_of(matmul->w.format), dots[plan.kernel->dot],
            qopt_isa_name(row->isa), plan.dequantizes ? "dequantize" : regime);
 }

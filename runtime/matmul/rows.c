@@ -83,7 +83,7 @@ void qopt_prepare_rows(const qopt_plan *plan, const qopt_matmul_data *a, int64_t
     }
 
     qopt_rows to = qopt_slice_rows(plan, rows, row, 1);
-    uint32_t magnitude = plan->kernel->prepare(plan, &codes, to.steps, to.terms);
+    uint32_t magnitude = plan->kernel->prepare(plan, &codes, &to);
     if (magnitudes && magnitude > magnitudes[row])
       magnitudes[row] = magnitude;
   }
@@ -92,4 +92,6 @@ void qopt_prepare_rows(const qopt_plan *plan, const qopt_matmul_data *a, int64_t
 void qopt_clear_rows(const qopt_plan *plan, const qopt_rows *rows) {
   memset(rows->steps, 0, rows->count * QOPT_CHUNK_ROW_BYTES);
   memset(rows->terms, 0, rows->count * plan->segments * sizeof *rows->terms);
+  for (int64_t row = 0; rows->outliers && row < rows->count; row++)
+    rows->outliers[row].count = 0;
 }

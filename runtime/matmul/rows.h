@@ -24,5 +24,6 @@ void qopt_clear_rows(const qopt_plan *plan, const qopt_rows *rows);
 static inline qopt_rows qopt_slice_rows(const qopt_plan *plan, const qopt_rows *rows, int64_t first,
                                         int64_t count) {
   return (qopt_rows){rows->steps + first * QOPT_CHUNK_ROW_BYTES,
-                     rows->terms + first * plan->segments, count};
+                     rows->terms + first * plan->segments, count,
+                     rows->outliers ? rows->outliers + first : NULL};
 }

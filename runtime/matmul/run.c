@@ -2,6 +2,7 @@
 #include "runtime/matmul/amx.h"
 #include "runtime/matmul/dequantize.h"
 #include "runtime/matmul/rows.h"
+#include "runtime/matmul/splitting.h"
 #include "runtime/memory.h"
 #include "runtime/parallel.h"
 #include "runtime/status.h"
@@ -97,7 +98,9 @@ static int64_t padded_rows(int64_t count) {
 }
 
 static int64_t prepared_row_bytes(const product *job) {
-  return job->chunks * (QOPT_CHUNK_ROW_BYTES + job->plan.segments * sizeof(qopt_row_terms)) +
+  size_t outlier_bytes = job->plan.split_steps ? sizeof(qopt_outliers) : 0;
+  return job->chunks *
+             (QOPT_CHUNK_ROW_BYTES + job->plan.segments * sizeof(qopt_row_terms) + outlier_bytes) +
          sizeof *job->row_scales + sizeof *job->row_is_unusual;
 }
 
@@ -109,6 +112,8 @@ static qopt_status prepare_activations(product *job) {
   job->rows = (qopt_rows){space, (qopt_row_terms *)(space + all * QOPT_CHUNK_ROW_BYTES), padded};
   job->row_scales = (float *)(job->rows.terms + all * job->plan.segments);
   job->row_is_unusual = (uint32_t *)(job->row_scales + padded);
+  if (job->plan.split_steps)
+    job->rows.outliers = (qopt_outliers *)(job->row_is_unusual + padded);
   for (int64_t chunk = 0; padded > job->row_count && chunk < job->chunks; chunk++) {
     qopt_rows padding = rows_of_chunk(job, chunk, job->row_count, 1);
     qopt_clear_rows(&job->plan, &padding);
@@ -283,6 +288,8 @@ static qopt_status run_product(product *job, int64_t m) {
   // With no k there are no scales to read either, and zeros are the same in f32 and i32.
   job->plan =
       matmul->k ? qopt_plan_of(matmul, job->isa, m) : qopt_dequantizing_plan_of(matmul, job->isa);
+  if (job->plan.splitter)
+    job->plan = qopt_plan_for_rows(&job->plan, job->a, m);
   job->layout = qopt_layout_of(matmul);
   job->chunks = qopt_ceil_div(matmul->k, job->plan.chunk_k);
   job->strips = qopt_ceil_div(matmul->n, QOPT_STRIP);

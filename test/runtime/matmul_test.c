@@ -314,6 +314,10 @@ static void the_table_names_its_choice(void **state) {
       {int8_rows, int4_groups, QOPT_ISA_AVX2, 5, "i4.dot-i8.avx2.tile"},
       {int8_rows, int8_rows, QOPT_ISA_AVX2_VNNI, 1, "i8.dot-i8.avx2-vnni.stream"},
       {int8_rows, int8_rows, QOPT_ISA_AVX512, 1, "i8.dot-i16.avx512.stream"},
+      {int8_rows, int8_rows, QOPT_ISA_AVX512, 63, "i8.dot-i16.avx512.tile"},
+      {int8_rows, int8_rows, QOPT_ISA_AVX512, 64, "i8.dot-i16.avx512.tile|split"},
+      {int8_rows, int8_rows, QOPT_ISA_AVX2, -1, "i8.dot-i16.avx2.stream|tile|split"},
+      {int8_rows, {QOPT_I8, QOPT_F32, 1, 128}, QOPT_ISA_AVX2, 64, "i8.dot-i16.avx2.tile"},
 #endif
       {bf16, {QOPT_I4, QOPT_F32, 1, 10}, QOPT_ISA_PORTABLE, 1, "i4.dot-f32.portable.dequantize"}};
   for (int i = 0; i < QOPT_COUNT(cases); i++) {

@@ -1,5 +1,6 @@
 // The one matmul kernel. It is compiled once for each row of the kernel table, with QOPT_DOT
 // naming the dot product and QOPT_KERNEL the result.
+#include "runtime/matmul/isa/finish.h"
 #include "runtime/matmul/isa/prepare.h"
 #include "runtime/matmul/isa/short_tile.h"
 #include "runtime/matmul/isa/stream.h"
@@ -67,27 +68,6 @@ static void swap_signs(qopt_stage *stage, const qopt_rows *rows, void *totals) {
       uint32_t *total = (uint32_t *)totals + row * QOPT_STRIP + first;
       qopt_row_terms terms = rows->terms[row];
       store(total, load(total) + column_sums * (terms.zero_point - 128) + zero_points * terms.sum);
-    }
-  }
-}
-
-static void finish(const qopt_plan *plan, const qopt_strip *strip, const float *row_scales,
-                   int64_t rows, void *totals) {
-  const bool converts = plan->has_integer_totals && !plan->has_integer_result;
-  if (!converts && plan->w_scaling != QOPT_SCALE_TOTALS && plan->a_scaling != QOPT_SCALE_TOTALS)
-    return;
-  qopt_format format =
-      plan->w_scaling == QOPT_SCALE_TOTALS ? strip->scale_codec->format : QOPT_FORMAT_NONE;
-  f32v scales[QOPT_STRIP / LANES];
-  for (int v = 0; v < QOPT_STRIP / LANES; v++)
-    scales[v] = load_scales(format, strip->scales, v * LANES);
-  float *total = totals;
-  for (int64_t row = 0; row < rows; row++) {
-    const float row_scale = row_scales[row];
-    UNROLL
-    for (int v = 0; v < QOPT_STRIP / LANES; v++, total += LANES) {
-      f32v value = IS_INTEGER_DOT && converts ? to_float(load(total)) : (f32v)load(total);
-      store(total, (u32v)(value * scales[v] * row_scale));
     }
   }
 }

@@ -87,11 +87,10 @@ INLINE void describe_segments(bool centres, const qopt_plan *plan, const qopt_ro
   }
 }
 
-static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *steps,
-                        qopt_row_terms *terms) {
+static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, const qopt_rows *to) {
   const qopt_codec *codec = plan->a.codes;
   const uint8_t *codes = row->codes;
-  uint8_t *bytes = steps;
+  uint8_t *bytes = to->steps;
   // Codes become signed bytes: u8 moves down by 128, and takes its zero point along.
   const uint8_t moved = codec->format == QOPT_U8 ? 128 : 0;
   const uint8_t flip = codec->offset, lower = codec->offset + moved;
@@ -101,9 +100,9 @@ static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *
     bytes[i] = (codes[i] ^ flip) - lower;
 
   if (HAS_SHORT_TILE && plan->centres_rows)
-    describe_segments(true, plan, row, moved, bytes, terms);
+    describe_segments(true, plan, row, moved, bytes, to->terms);
   else
-    describe_segments(false, plan, row, moved, bytes, terms);
+    describe_segments(false, plan, row, moved, bytes, to->terms);
   for (int64_t at = 0; plan->onednn && at < count; at += LANES * 4)
     store(bytes + at, load(bytes + at) ^ 0x80808080);
   reorder(plan->steps_per_word, bytes, size);
@@ -112,10 +111,9 @@ static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *
 
 #elif QOPT_DOT == QOPT_DOT_I16
 
-static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *steps,
-                        qopt_row_terms *terms) {
+static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, const qopt_rows *to) {
   const uint8_t *restrict codes = row->codes;
-  uint16_t *restrict differences = steps;
+  uint16_t *restrict differences = (uint16_t *)to->steps;
   const uint8_t flip = plan->a.codes->offset;
   const int64_t count = row->count, padded = qopt_round_up(count, 8);
   memset(differences + padded - 8, 0, 8 * sizeof *differences);
@@ -124,8 +122,8 @@ static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *
     for (int64_t end = qopt_min(k + plan->piece_k, count); k < end; k++)
       differences[k] = (codes[k] ^ flip) - zero_point;
   }
-  reorder(plan->steps_per_word, steps, padded * 2);
-  copy_segment_scales(plan, row, terms);
+  reorder(plan->steps_per_word, to->steps, padded * 2);
+  copy_segment_scales(plan, row, to->terms);
   return 0;
 }
 
@@ -176,8 +174,8 @@ INLINE i32v convert(const qopt_codec *codec, const qopt_plan *plan, const qopt_r
   return codec->bits > 8 ? largest : (i32v){0};
 }
 
-static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *restrict steps,
-                        qopt_row_terms *terms) {
+static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, const qopt_rows *to) {
+  uint8_t *restrict steps = to->steps;
   // Common formats get a copy of the loop in which the compiler knows the codec.
   static const qopt_codec f32 = {QOPT_F32, 32}, bf16 = {QOPT_BF16, 16}, e4m3 = {QOPT_E4M3, 8};
   const qopt_codec *codec = plan->a.codes;
@@ -194,9 +192,9 @@ static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, void *
     largest = convert(codec, plan, row, steps);
   int64_t padded = qopt_round_up(count, 8);
   if (padded > count)
-    memset((uint8_t *)steps + count * step_size, 0, (padded - count) * step_size);
+    memset(steps + count * step_size, 0, (padded - count) * step_size);
   reorder(plan->steps_per_word, steps, padded * step_size);
-  copy_segment_scales(plan, row, terms);
+  copy_segment_scales(plan, row, to->terms);
 
   int32_t result = 0;
   for (int lane = 0; lane < LANES; lane++)

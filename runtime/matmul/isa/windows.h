@@ -3,18 +3,8 @@
 
 #include "runtime/matmul/isa/tile.h"
 
-/// Here the image has the unsigned bytes. Signed weights then need no sum of each window, and the
-/// zero point adds the same to every row.
 static void make_signed(qopt_stage *stage, uint32_t zero_point) {
-  const float *steps = stage->steps;
-  const int64_t count = stage->step_count * TILE_COLUMNS;
-  for (int first = 0; first < QOPT_STRIP * QOPT_CHUNK_STEPS;
-       first += TILE_COLUMNS * QOPT_CHUNK_STEPS)
-    for (int64_t at = first; at < first + count; at += LANES)
-      store(stage->buffer + at, load(steps + at) ^ 0x80808080);
-  stage->steps = stage->buffer;
-  for (uint32_t *sum = stage->terms->sums; sum < stage->terms->sums + QOPT_STRIP; sum += LANES)
-    store(sum, ((uint32_t)stage->step_count * 4 * 128 - load(sum)) * zero_point);
+  make_tiles_signed(TILE_COLUMNS, stage, zero_point);
 }
 
 INLINE void store_window_sums(int rows, const sums *sum, const float *scales, bool is_first,
@@ -73,7 +63,9 @@ INLINE void multiply_window_tile(int rows, const qopt_stage *stage, const qopt_w
     store_window_sums(rows, &sum, stage->terms->scales + first, false, totals);
 }
 
-static void multiply_windows(qopt_stage *stage, const qopt_windows *windows, void *totals) {
+static void multiply_windows(const qopt_plan *plan, qopt_stage *stage, const qopt_windows *windows,
+                             void *totals) {
+  (void)plan;
   qopt_fetcher fetch = stage->fetcher;
   for (int64_t row = 0, rows; row < windows->count; row += rows) {
     rows = tile_height(windows->count - row);

@@ -1,0 +1,39 @@
+#include "runtime/conv/splitting.h"
+
+#include "runtime/matmul/splitting.h"
+#include "runtime/status.h"
+
+bool qopt_conv_may_split(const qopt_conv *conv, const qopt_plan *plan) {
+  // Weights with zero points would need each window's sum.
+  return plan->splitter && conv->channels % QOPT_GRANULE == 0 && plan->w.codes->format == QOPT_I8 &&
+         !plan->w.zero_points;
+}
+
+/// Copies granules from all over the image.
+static void sample(const qopt_conv_call *call, int64_t count, uint8_t *to) {
+  const int64_t *of = call->a.strides;
+  const struct {
+    int64_t length, stride;
+    uint32_t fraction; ///< Of 2^32. The multiples of these four fill the space evenly.
+  } axes[] = {{call->images, of[0], 0xDB4F0B91},
+              {call->lengths[0], of[1], 0xBBE05633},
+              {call->lengths[1], of[2], 0xA0F2EC75},
+              {call->conv.channels / QOPT_GRANULE, of[3] * QOPT_GRANULE, 0x89E18285}};
+  for (uint32_t i = 0; i < count; i++, to += QOPT_GRANULE) {
+    const uint8_t *from = call->a.codes;
+    for (int axis = 0; axis < QOPT_COUNT(axes); axis++) {
+      uint32_t fraction = i * axes[axis].fraction;
+      from += (int64_t)((uint64_t)axes[axis].length * fraction >> 32) * axes[axis].stride;
+    }
+    qopt_copy_pixels(1, from, &of[2], 1, QOPT_GRANULE, to);
+  }
+}
+
+qopt_plan qopt_conv_plan_for_image(const qopt_conv_call *call, const qopt_plan *plan) {
+  uint8_t codes[QOPT_SAMPLED_CHUNKS * QOPT_CHUNK_ROW_BYTES];
+  if (!qopt_conv_may_split(&call->conv, plan) ||
+      call->images * call->lengths[0] * call->lengths[1] == 0)
+    return *plan;
+  sample(call, sizeof codes / QOPT_GRANULE, codes);
+  return qopt_plan_for_image_sample(plan, codes);
+}
