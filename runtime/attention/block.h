@@ -9,6 +9,7 @@ enum {
   TILE_VECTORS = TILE_KEYS / LANES,
   BLOCK_VECTORS = LANES == 16 ? 4 : 3,
   BLOCK_ROWS = BLOCK_VECTORS * LANES,
+  MAX_SLOTS = 32,
 };
 
 /// An operand's matrix for one head.
@@ -29,6 +30,10 @@ typedef struct block {
   float *out_rows[BLOCK_ROWS];
   /// In the worker's workspace. The regime decides how `queries` and `sums` are laid out.
   f32v *queries, *sums, *keys, *values, *spare;
+  /// `keys` and `values` have room for this many tiles. All but the last are kept for the next
+  /// block, and `kept_counts` says how many keys of its head they hold.
+  int64_t slots;
+  uint8_t kept_counts[MAX_SLOTS];
 } block;
 
 typedef struct tile {

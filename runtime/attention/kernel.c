@@ -3,16 +3,20 @@
 #include "runtime/attention/tile.h"
 #include "runtime/memory.h"
 
+enum { KEPT_BYTES = 256 << 10 }; ///< Of fetched keys and values, which stay in L2.
+
 static bool claim_workspace(block *b) {
   int64_t depth = b->key.vectors, value_depth = b->value.vectors;
-  int64_t vectors = (BLOCK_ROWS + TILE_KEYS + LANES) * (depth + value_depth);
+  int64_t tile_bytes = TILE_KEYS * (depth + value_depth) * (int64_t)sizeof(f32v);
+  b->slots = qopt_min(KEPT_BYTES / tile_bytes + 1, MAX_SLOTS);
+  int64_t vectors = (BLOCK_ROWS + b->slots * TILE_KEYS + LANES) * (depth + value_depth);
   b->queries = qopt_workspace(QOPT_WORKSPACE_WORKER, vectors * sizeof(f32v));
   if (!b->queries)
     return false;
   b->sums = b->queries + BLOCK_ROWS * depth;
   b->keys = b->sums + BLOCK_ROWS * value_depth;
-  b->values = b->keys + TILE_KEYS * depth;
-  b->spare = b->values + TILE_KEYS * value_depth;
+  b->values = b->keys + b->slots * TILE_KEYS * depth;
+  b->spare = b->values + b->slots * TILE_KEYS * value_depth;
   return true;
 }
 
@@ -52,7 +56,9 @@ void QOPT_KERNEL(void *context, int64_t begin, int64_t end) {
   }
   int64_t blocks = qopt_ceil_div(job->rows, BLOCK_ROWS);
   int64_t tasks = call->batch * call->key_heads * blocks;
-  for (int64_t task = job->next_task++; task < tasks; task = job->next_task++) {
+  for (int64_t task, head = -1; (task = job->next_task++) < tasks; head = task / blocks) {
+    if (task / blocks != head)
+      memset(b.kept_counts, 0, sizeof b.kept_counts);
     // Later queries see more keys, and threads finish closer together if long tasks go first.
     aim(&b, job, task / blocks, (blocks - 1 - task % blocks) * BLOCK_ROWS);
     if (job->rows <= MAX_STREAM_ROWS)

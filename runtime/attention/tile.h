@@ -91,28 +91,50 @@ static void fetch_queries(const block *b, int vectors) {
   }
 }
 
-static void score_tile(const block *b, const tile *t, int vectors, column *scores) {
-  const matrix key = b->key;
-  int64_t padded = qopt_round_up(t->count, STRIP);
-  for (int64_t i = 0; i < padded; i++)
-    fetch_words(b->keys + i * key.vectors, &key,
+static void fetch_keys(f32v *to, const matrix key, const tile *t) {
+  for (int64_t i = 0; i < qopt_round_up(t->count, STRIP); i++)
+    fetch_words(to + i * key.vectors, &key,
                 key.data + (t->first + qopt_min(i, t->count - 1)) * key.row_bytes);
-  multiply(&(product){scores, (column *)b->queries, NULL, b->keys, padded, key.vectors * LANES,
-                      qopt_ceil_div(key.columns, PER_WORD), 1},
+}
+
+static void fetch_values(f32v *to, const matrix *value, const tile *t) {
+  int64_t words = qopt_ceil_div(t->count, PER_WORD), stride = value->vectors;
+  fetch_tile(to, value, t, words * PER_WORD);
+  for (int64_t i = 0; PER_WORD == 2 && i < words; i++)
+    for (int64_t d = 0; d < stride; d++)
+      to[i * stride + d] =
+          (f32v)((u32v)to[2 * i * stride + d] >> 16 | (u32v)to[(2 * i + 1) * stride + d]);
+}
+
+typedef struct tile_words {
+  f32v *keys, *values;
+} tile_words;
+
+/// Fetches the tile, unless an earlier block has left just these keys in its slot.
+static tile_words words_of(block *b, const tile *t) {
+  int64_t slot = qopt_min(t->first / TILE_KEYS, b->slots - 1);
+  tile_words words = {b->keys + slot * TILE_KEYS * b->key.vectors,
+                      b->values + slot * TILE_KEYS * b->value.vectors};
+  if (slot == b->slots - 1 || b->kept_counts[slot] != t->count) {
+    fetch_keys(words.keys, b->key, t);
+    fetch_values(words.values, &b->value, t);
+    b->kept_counts[slot] = t->count;
+  }
+  return words;
+}
+
+static void score_tile(const block *b, const tile *t, int vectors, const f32v *keys,
+                       column *scores) {
+  multiply(&(product){scores, (column *)b->queries, NULL, keys, qopt_round_up(t->count, STRIP),
+                      b->key.vectors * LANES, qopt_ceil_div(b->key.columns, PER_WORD), 1},
            vectors);
 }
 
-static void add_tile(const block *b, const tile *t, int vectors, column *weights,
-                     const f32v *shrink) {
-  int64_t words = qopt_ceil_div(t->count, PER_WORD), stride = b->value.vectors;
-  f32v *values = b->values;
-  fetch_tile(values, &b->value, t, words * PER_WORD);
-  for (int64_t i = 0; PER_WORD == 2 && i < words; i++)
-    for (int64_t d = 0; d < stride; d++)
-      values[i * stride + d] =
-          (f32v)((u32v)values[2 * i * stride + d] >> 16 | (u32v)values[(2 * i + 1) * stride + d]);
+static void add_tile(const block *b, const tile *t, int vectors, const f32v *values,
+                     column *weights, const f32v *shrink) {
   multiply(&(product){(column *)b->sums, weights, shrink, values,
-                      qopt_round_up(b->value.columns, STRIP), 1, words, stride * LANES},
+                      qopt_round_up(b->value.columns, STRIP), 1, qopt_ceil_div(t->count, PER_WORD),
+                      b->value.vectors * LANES},
            vectors);
 }
 
@@ -186,7 +208,7 @@ static void write_rows(const block *b, int v, f32v factor) {
     memcpy(b->out_rows[v * LANES + i], b->spare + i * stride, b->value.columns * sizeof(float));
 }
 
-static void attend_in_tiles(const block *b) {
+static void attend_in_tiles(block *b) {
   int vectors = (int)qopt_ceil_div(b->rows, LANES);
   softmax states[BLOCK_VECTORS];
   for (int v = 0; v < BLOCK_VECTORS; v++)
@@ -196,10 +218,11 @@ static void attend_in_tiles(const block *b) {
 
   for (tile t = {0}; next_tile(b, &t);) {
     column scores[TILE_KEYS], shrink;
-    score_tile(b, &t, vectors, scores);
+    tile_words words = words_of(b, &t);
+    score_tile(b, &t, vectors, words.keys, scores);
     for (int v = 0; v < vectors; v++)
       shrink[v] = weigh_rows(b, &t, v, &states[v], scores);
-    add_tile(b, &t, vectors, scores, shrink);
+    add_tile(b, &t, vectors, words.values, scores, shrink);
   }
   for (int v = 0; v < vectors; v++)
     write_rows(b, v, normalizer(b, states[v].total));

@@ -93,6 +93,19 @@ static void check_call(const qopt_attention_call *call) {
   guarded_destroy(alone, bytes);
 }
 
+static void check_shape(qopt_attention_call c, qopt_format format, mask_kind mask) {
+  c.query = create_operand(qopt_format_bits(format) == 8 ? QOPT_F32 : format, c.batch, c.heads,
+                           c.queries, c.depth);
+  c.key = create_operand(format, c.batch, c.key_heads, c.keys, c.depth);
+  c.value = create_operand(format, c.batch, c.key_heads, c.keys, c.value_depth);
+  c.scale = 0.25;
+  add_mask(&c, mask);
+  check_call(&c);
+  const qopt_attention_operand *all[] = {&c.query, &c.key, &c.value, &c.mask};
+  for (int k = 0; k < QOPT_COUNT(all) && all[k]->data; k++)
+    guarded_destroy(all[k]->data, bytes_of(all[k], c.batch));
+}
+
 static void every_format_mask_and_regime(void **state) {
   (void)state;
   const qopt_format formats[] = {QOPT_F32, QOPT_BF16, QOPT_F16, QOPT_U8, QOPT_E4M3};
@@ -101,20 +114,20 @@ static void every_format_mask_and_regime(void **state) {
                                         {1, 3, 1, 45, 131, 32, 48}, {2, 1, 1, 9, 1, 1, 1},
                                         {1, 2, 2, 97, 64, 37, 7},   {1, 1, 1, 20, 0, 8, 8}};
   for (int i = 0; i < QOPT_COUNT(formats) * QOPT_COUNT(shapes) * MASK_KINDS; i++) {
-    qopt_format format = formats[i % QOPT_COUNT(formats)];
     qopt_attention_call c = shapes[i / QOPT_COUNT(formats) / MASK_KINDS];
-    c.query = create_operand(qopt_format_bits(format) == 8 ? QOPT_F32 : format, c.batch, c.heads,
-                             c.queries, c.depth);
-    c.key = create_operand(format, c.batch, c.key_heads, c.keys, c.depth);
-    c.value = create_operand(format, c.batch, c.key_heads, c.keys, c.value_depth);
-    c.scale = 0.25;
     c.nan_if_hidden = i % 2;
-    add_mask(&c, (mask_kind)(i / QOPT_COUNT(formats) % MASK_KINDS));
-    check_call(&c);
-    const qopt_attention_operand *all[] = {&c.query, &c.key, &c.value, &c.mask};
-    for (int k = 0; k < QOPT_COUNT(all) && all[k]->data; k++)
-      guarded_destroy(all[k]->data, bytes_of(all[k], c.batch));
+    check_shape(c, formats[i % QOPT_COUNT(formats)],
+                (mask_kind)(i / QOPT_COUNT(formats) % MASK_KINDS));
   }
+}
+
+/// Each of two heads has several blocks of rows.
+static void more_tiles_than_are_kept(void **state) {
+  (void)state;
+  const qopt_attention_call shape = {2, 1, 1, 140, 390, 128, 128};
+  check_shape(shape, QOPT_F32, NONE);
+  check_shape(shape, QOPT_BF16, RANDOM);
+  check_shape(shape, QOPT_BF16, CAUSAL);
 }
 
 /// The keys and values past the visible ones lie on a page that cannot be read.
@@ -154,6 +167,7 @@ static void kernels_are_named(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_format_mask_and_regime),
+      cmocka_unit_test(more_tiles_than_are_kept),
       cmocka_unit_test(hidden_keys_are_not_read),
       cmocka_unit_test(kernels_are_named),
   };
