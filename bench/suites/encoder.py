@@ -15,7 +15,7 @@ from torchao.quantization import Int8DynamicActivationInt8WeightConfig, quantize
 import qopt
 from bench import pytorch
 from bench.peers import minilm, ort
-from bench.spec import AbsentError, Contender, Deferred, Role, Row, Settings, Target
+from bench.spec import AbsentError, Deferred, Role, Row, Settings, Target
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 TOLERANCE = 0.25  # Of the largest output of the unquantized model.
@@ -77,13 +77,13 @@ def onnx_arguments(batch: int, length: int) -> tuple[Any, ...]:
 
 
 def rows(settings: Settings) -> Iterator[Row]:
-    if settings.is_small or settings.is_capped:  # The model has one size, and a peer no cap.
+    if settings.is_small:  # The model has one size.
         return
     for shape in (1, 128), (8, 128):
         prepare = Deferred(ort.prepare_model, functools.partial(onnx_arguments, *shape))
         peers = [
             pytorch.inductor(functools.partial(workload, "torchao", *shape), "int8", x86=True),
-            Contender("ONNX Runtime", prepare, has_own_threads=True),
+            ort.contender(prepare, settings),
         ]
         own = [pytorch.qopt(functools.partial(workload, "int8", *shape))]
         own.append(pytorch.qopt(functools.partial(workload, "fp8", *shape), "qopt fp8"))

@@ -7,29 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.peers import minilm
-from bench.spec import (
-    THREADS,
-    Contender,
-    Prepared,
-    Role,
-    Row,
-    Settings,
-    Target,
-    WrongResultError,
-    timed,
-)
+from bench.peers import minilm, ort
+from bench.spec import Contender, Prepared, Role, Row, Settings, Target, WrongResultError, timed
 
-PEER = "ONNX Runtime"
-
-
-@functools.cache
-def session(path: str) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = THREADS
-    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+session = functools.cache(ort.open_session)
 
 
 @functools.cache
@@ -44,7 +25,7 @@ def distance(found: NDArray[np.float32], expected: NDArray[np.float32]) -> float
 
 
 def prepare_peer(kind: str, batch: int, length: int) -> Prepared:
-    model, inputs = session(str(minilm.quantized(kind))), minilm.inputs(batch, length)
+    model, inputs = session(minilm.quantized(kind)), minilm.inputs(batch, length)
     return timed(lambda: model.run(None, inputs))
 
 
@@ -55,19 +36,17 @@ def prepare_qopt(kind: str, batch: int, length: int) -> Prepared:
     unquantized = minilm.run_once(minilm.download("onnx/model.onnx"), inputs)
     apart, lost = distance(module(*inputs.values()), theirs), distance(theirs, unquantized)
     if not apart < lost / 2:
-        raise WrongResultError(f"{apart:.2g} away from {PEER}, which is {lost:.2g} from f32")
+        raise WrongResultError(f"{apart:.2g} away from {ort.NAME}, which is {lost:.2g} from f32")
     return timed(lambda: module(*inputs.values()), note=f"{apart:.1g} away")
 
 
 def rows(settings: Settings) -> Iterator[Row]:
-    if settings.is_small or settings.is_capped:  # The model has one size, and the peer no cap.
+    if settings.is_small:  # The model has one size.
         return
     for kind in minilm.KINDS:
         for batch, length in ((1, 16), (1, 128), (8, 128)):
             contenders = [
                 Contender("qopt", functools.partial(prepare_qopt, kind, batch, length), Role.QOPT),
-                Contender(
-                    PEER, functools.partial(prepare_peer, kind, batch, length), has_own_threads=True
-                ),
+                ort.contender(functools.partial(prepare_peer, kind, batch, length), settings),
             ]
-            yield Row(kind, batch * length, contenders, [Target(1, [PEER])])
+            yield Row(kind, batch * length, contenders, [Target(1, [ort.NAME])])

@@ -14,18 +14,8 @@ import torch
 from torch import Tensor, nn
 
 from bench import pytorch
-from bench.spec import (
-    THREADS,
-    AbsentError,
-    Contender,
-    Prepared,
-    Role,
-    Row,
-    Settings,
-    Target,
-    WrongResultError,
-    timed,
-)
+from bench.peers import ort
+from bench.spec import AbsentError, Prepared, Row, Settings, Target, WrongResultError, timed
 
 E4M3 = torch.float8_e4m3fn
 
@@ -133,7 +123,6 @@ def workload(case: str, batch: int, is_small: bool, layout: Any = None) -> pytor
 def onnx_runtime(batch: int, is_small: bool) -> Prepared:
     """Its own static quantization, in the form that it recommends for x86."""
     try:
-        import onnxruntime
         from onnxruntime import quantization
     except ImportError as error:
         raise AbsentError(f"{error.name} is not installed") from None
@@ -142,8 +131,6 @@ def onnx_runtime(batch: int, is_small: bool) -> Prepared:
     logging.disable(logging.WARNING)
     x = images(batch, is_small)
     inputs = {"x": x.numpy()}
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = THREADS
     with tempfile.TemporaryDirectory() as folder:
         wide, narrow = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
         torch.onnx.export(float_model(is_small), (x,), wide, input_names=["x"], dynamo=False)
@@ -151,7 +138,7 @@ def onnx_runtime(batch: int, is_small: bool) -> Prepared:
         quantization.quantize_static(
             wide, narrow, reader, per_channel=True, activation_type=quantization.QuantType.QUInt8
         )
-        session = onnxruntime.InferenceSession(narrow, options, ["CPUExecutionProvider"])
+        session = ort.open_session(narrow)
     note = agreement(torch.from_numpy(session.run(None, inputs)[0]), x, is_small)
     return timed(lambda: session.run(None, inputs), note=note)
 
@@ -159,12 +146,11 @@ def onnx_runtime(batch: int, is_small: bool) -> Prepared:
 def rows(settings: Settings) -> Iterator[Row]:
     for batch in (1, 8):
         build = functools.partial(workload, "int8", batch, settings.is_small)
-        contenders = [pytorch.qopt(build)]
-        if not settings.is_capped:  # Without VNNI their sums saturate.
-            channels_last = functools.partial(build, torch.channels_last)
-            ort = functools.partial(onnx_runtime, batch, settings.is_small)
-            contenders.append(pytorch.inductor(channels_last, x86=True))
-            contenders.append(Contender("ONNX Runtime", ort, Role.PEER, has_own_threads=True))
-        yield Row("int8", batch, contenders, [Target(1, ["Inductor"]), Target(1, ["ONNX Runtime"])])
+        contenders = [
+            pytorch.qopt(build),
+            pytorch.inductor(functools.partial(build, torch.channels_last), x86=True),
+            ort.contender(functools.partial(onnx_runtime, batch, settings.is_small), settings),
+        ]
+        yield Row("int8", batch, contenders, [Target(1, ["Inductor"]), Target(1, [ort.NAME])])
     build = functools.partial(workload, "fp8", 1, settings.is_small)
     yield Row("fp8", 1, [pytorch.qopt(build), pytorch.eager(build)])
