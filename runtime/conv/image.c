@@ -1,5 +1,6 @@
 #include "runtime/conv/image.h"
 
+#include "runtime/conv/splitting.h"
 #include "runtime/matmul/rows.h"
 #include "runtime/memory.h"
 #include "runtime/parallel.h"
@@ -100,32 +101,6 @@ static void convert_line(preparation *job, const uint8_t *codes, uint8_t *to) {
   }
 }
 
-/// Lists the outliers of the chunk at byte `offset`, from number `first` on. Returns their end.
-static int64_t list_outliers(const qopt_outliers *found, int64_t offset, int64_t bytes,
-                             int64_t first, const qopt_image_outliers *to) {
-  uint8_t counts[QOPT_CHUNK_ROW_BYTES / QOPT_GRANULE] = {0};
-  for (int i = 0; i < found->count; i++) {
-    counts[found->of[i].place / QOPT_GRANULE]++;
-    to->of[first + i] = found->of[i];
-    to->of[first + i].place += offset;
-  }
-  int64_t *firsts = to->firsts + offset / QOPT_GRANULE;
-  for (int64_t granule = 0; granule < bytes / QOPT_GRANULE; first += counts[granule++])
-    firsts[granule] = first;
-  return first;
-}
-
-static void split_line(const preparation *job, const uint8_t *codes, uint8_t *to) {
-  const int64_t offset = to - job->data;
-  int64_t first = offset / 2; // Each line has room for all of its pairs.
-  for (int64_t k = 0; k < job->line_elements; k += QOPT_CHUNK_ROW_BYTES) {
-    qopt_outliers found;
-    qopt_row_codes row = {codes + k, qopt_min(QOPT_CHUNK_ROW_BYTES, job->line_elements - k)};
-    job->plan->kernel->prepare(job->plan, &row, &(qopt_rows){to + k, .outliers = &found});
-    first = list_outliers(&found, offset + k, row.count, first, &job->outliers);
-  }
-}
-
 static bool splits(const qopt_plan *plan) {
   return plan && plan->splits_image;
 }
@@ -153,7 +128,7 @@ static void prepare_lines(void *context, int64_t begin, int64_t end) {
     uint8_t *to = job->data + line * elements * job->element_bytes;
     gather_line(job, line, keeps_codes(job->plan) ? to : codes);
     if (splits(job->plan))
-      split_line(job, codes, to);
+      qopt_split_line(job->plan, codes, elements, to, &job->outliers);
     else if (!keeps_codes(job->plan))
       convert_line(job, codes, to);
     else if (flips_signs(job->plan))

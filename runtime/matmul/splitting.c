@@ -4,7 +4,7 @@
 #include "runtime/status.h"
 
 /// Longer sums take fewer instructions, and leave more outliers. Each length is the fastest up to
-/// that many outliers in a step, and the last is then level with the `i16` product.
+/// that many outliers per step, and the last is then level with the `i16` product.
 static const struct {
   int steps;
   double most_outliers;

@@ -3,8 +3,7 @@
 // The instruction that multiplies bytes sums each pair of products in 16 bits, and can saturate.
 // But most activations are small. If those that meet in a sum add up to at most 127 above zero and
 // 127 below it, no weights can overflow it, even over several steps. So activations are split: the
-// pairs that break this budget leave a zero behind, and are multiplied one by one as 16-bit
-// numbers.
+// pairs that break this budget leave zeros behind, and are multiplied one by one in 16 bits.
 //
 // Rows are centred on their mean and meet unsigned weights. An image stays unsigned, as a ReLU
 // leaves it near zero, and meets signed weights; its budget is 254.
@@ -12,7 +11,7 @@
 #include "runtime/matmul/isa/split_rows.h"
 #include "runtime/matmul/isa/split_tile.h"
 
-/// Rows read the packed words where they are. They are still read here, for their sums.
+/// Words are staged in place. They are still read, for their sums and to bring them into cache.
 static void stage(const qopt_plan *plan, const qopt_strip *strip, int64_t k, int64_t rows,
                   qopt_stage *to) {
   reader at = start_reading(QOPT_DECODE_INT8, plan, strip, k, 0);
