@@ -35,6 +35,9 @@ INLINE void multiply_vectors(const product p, int vectors) {
         UNROLL
         for (int v = 0; v < vectors; v++)
           sums[i][v] = dot(sums[i][v], (u32v)p.from[k][v], word);
+#if LANES == 8 // Otherwise the compiler broadcasts ahead of the sums, and runs out of registers.
+        __asm__ volatile("" : "+x"(sums[i][vectors - 1]) : : "memory");
+#endif
       }
     }
     UNROLL

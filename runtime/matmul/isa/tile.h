@@ -7,6 +7,8 @@ enum {
   TILE_ROWS = MAX_ROWS,
   TILE_VECTORS = LANES == 16 ? 4 : 2, ///< The sums then fill three quarters of the registers.
   TILE_COLUMNS = TILE_VECTORS * LANES,
+  /// In one turn of the loop. A step of twelve instructions is too short to hide the loop's own.
+  STEPS_TOGETHER = LANES == 8 && QOPT_DOT == QOPT_DOT_F32 ? 2 : 1,
 };
 
 INLINE bool is_staged_in_place(qopt_decoder decoder) {
@@ -89,6 +91,14 @@ INLINE void make_tiles_signed(int tile_columns, qopt_stage *stage, uint32_t zero
     store(sum, ((uint32_t)stage->step_count * 4 * 128 - load(sum)) * zero_point);
 }
 
+INLINE void add_staged_step(int rows, sums *sum, const float *step, const uint8_t *a) {
+  u32v w[MAX_VECTORS];
+  UNROLL
+  for (int v = 0; v < TILE_VECTORS; v++)
+    w[v] = load(step + v * LANES);
+  add_step(rows, 0, TILE_VECTORS, sum, w, a);
+}
+
 INLINE void multiply_tile(int rows, ending how, const qopt_stage *stage, const uint8_t *a,
                           row_terms terms, int first, qopt_fetcher *fetch, float *totals) {
   const int64_t segment_steps = stage->segment_steps;
@@ -107,18 +117,17 @@ INLINE void multiply_tile(int rows, ending how, const qopt_stage *stage, const u
     }
     int64_t count = qopt_min(segment_steps, left);
     NO_UNROLL
-    do {
-      u32v w[MAX_VECTORS];
+    for (; count >= STEPS_TOGETHER; count -= STEPS_TOGETHER) {
       UNROLL
-      for (int v = 0; v < TILE_VECTORS; v++, steps += LANES)
-        w[v] = load(steps);
-      add_step(rows, 0, TILE_VECTORS, &sum, w, a);
-      a += 4;
+      for (int step = 0; step < STEPS_TOGETHER; step++, steps += TILE_COLUMNS, a += 4)
+        add_staged_step(rows, &sum, steps, a);
       __builtin_prefetch(next_rows);
-      next_rows += rows * 4;
+      next_rows += rows * 4 * STEPS_TOGETHER;
       __builtin_prefetch(fetch->next, 0, 2);
-      fetch->next += fetch->stride;
-    } while (--count);
+      fetch->next += fetch->stride * STEPS_TOGETHER;
+    }
+    if (STEPS_TOGETHER > 1 && count) // Only a chunk's last segment can be odd.
+      add_staged_step(rows, &sum, steps, a);
     // Without this, the compiler loads the scales early and has no registers to keep them in.
     __asm__("" : "+r"(column_terms));
     column = load_columns(TILE_VECTORS, column_terms++, first);
