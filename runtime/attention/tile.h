@@ -101,10 +101,10 @@ static void fetch_keys(f32v *to, const matrix key, const tile *t) {
 }
 
 static void fetch_values(f32v *to, const matrix *value, const tile *t) {
-  int64_t words = qopt_ceil_div(t->count, PER_WORD), stride = value->vectors;
+  int64_t words = qopt_ceil_div(t->count, PER_WORD);
   fetch_tile(to, value, t, words * PER_WORD);
   for (int64_t i = 0; PER_WORD == 2 && i < words; i++)
-    for (int64_t d = 0; d < stride; d++)
+    for (int64_t d = 0, stride = value->vectors; d < stride; d++)
       to[i * stride + d] =
           (f32v)((u32v)to[2 * i * stride + d] >> 16 | (u32v)to[(2 * i + 1) * stride + d]);
 }
