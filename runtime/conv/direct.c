@@ -16,8 +16,7 @@ bool qopt_plan_reads_windows(const qopt_plan *plan) {
   if (plan->dequantizes || plan->onednn || plan->segments != 1)
     return false;
   int dot = plan->kernel->dot;
-  // Weights with zero points would need each window's sum.
-  if (dot == QOPT_DOT_I8 && (plan->w.codes->format != QOPT_I8 || plan->w.zero_points))
+  if (dot == QOPT_DOT_I8 && !qopt_has_symmetric_bytes(plan))
     return false;
   return plan->has_integer_totals || dot == QOPT_DOT_F32 || dot == QOPT_DOT_BF16;
 }

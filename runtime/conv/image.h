@@ -40,6 +40,11 @@ static inline int64_t qopt_conv_rows(const qopt_conv_call *call) {
   return call->images * call->places[0] * call->places[1];
 }
 
+/// What byte products need, to read windows in place: other weights would need each window's sum.
+static inline bool qopt_has_symmetric_bytes(const qopt_plan *plan) {
+  return plan->w.codes->format == QOPT_I8 && !plan->w.zero_points;
+}
+
 /// The image's zero point and scale.
 int32_t qopt_conv_zero_point(const qopt_conv_call *call);
 float qopt_conv_scale(const qopt_conv_call *call);

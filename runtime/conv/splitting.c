@@ -4,9 +4,7 @@
 #include "runtime/status.h"
 
 bool qopt_conv_may_split(const qopt_conv *conv, const qopt_plan *plan) {
-  // Weights with zero points would need each window's sum.
-  return plan->splitter && conv->channels % QOPT_GRANULE == 0 && plan->w.codes->format == QOPT_I8 &&
-         !plan->w.zero_points;
+  return plan->splitter && conv->channels % QOPT_GRANULE == 0 && qopt_has_symmetric_bytes(plan);
 }
 
 /// Copies granules from all over the image.
