@@ -89,7 +89,7 @@ def test_quantized(name, form):
     assert len(convs) == (0 if name == "depthwise" else conv.groups)
     for kernel in convs:
         assert kernel["impl"].startswith("e4m3." if form == "fp8" else "i8.dot-i")
-        assert kernel["impl"].endswith((".direct", ".direct|split")) or form == "asymmetric"
+        assert kernel["impl"].endswith(".direct") or form == "asymmetric"
 
 
 @pytest.mark.parametrize("route", ROUTES)
