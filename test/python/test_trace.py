@@ -8,6 +8,8 @@ import torch
 from torch._functorch.aot_autograd import aot_module_simplified
 from torch.nn import functional
 
+import qopt
+from qopt._torch import partition
 from qopt._torch.breakdown import record
 from qopt._torch.trace import trace
 from torch_checks import assert_close, compare_all
@@ -106,6 +108,26 @@ def test_a_repeated_call_runs_once_and_keeps_its_own_layer(monkeypatch):
     products = traced[0].graph.find_nodes(op="call_function", target=torch.ops.aten.addmm.default)
     assert len(recorded) == 1
     assert len({[*node.meta["nn_module_stack"].values()][-1][0] for node in products}) == 5
+
+
+def test_the_importer_is_asked_once_about_a_repeated_call(monkeypatch):
+    asked, refusals = [], partition._refusals
+    monkeypatch.setattr(partition, "_refusals", lambda *a: asked.append(a[0]) or refusals(*a))
+    report = qopt.explain(lambda x: x.tanh().tanh().tanh().tanh(), torch.randn(4, 8))
+    assert [len(piece.nodes) for piece in asked] == [1]
+    assert report.to_dict()["fallbacks"] == []
+
+
+@pytest.mark.parametrize("reader", range(3))
+def test_only_the_copy_whose_use_is_unsupported_falls_back(reader):
+    def pools(x):
+        pooled = [functional.max_pool2d(x + i, 2, return_indices=True) for i in range(3)]
+        return sum(values for values, _ in pooled), pooled[reader][1]
+
+    x = torch.randn(1, 2, 4, 4)
+    (fallback,) = qopt.explain(pools, x).to_dict()["fallbacks"]
+    assert fallback["reason"] == "only its first result is supported"
+    agrees_with_eager(pools, x)
 
 
 def writes_through_a_view(x, y):

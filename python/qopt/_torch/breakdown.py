@@ -77,7 +77,7 @@ class Breakdown:
             if node not in copies:
                 arguments = fx.map_arg((node.args, node.kwargs), copies.__getitem__)
                 copies[node] = graph.create_node(node.op, node.target, *arguments)
-                copies[node].meta.update(origin, val=node.meta["val"])
+                copies[node].meta.update(origin, val=node.meta["val"], copy_of=node)
         for ours in written:
             variables[ours].node = copies[ours.node]
 

@@ -73,6 +73,10 @@ class Piece:
 # ---- What qopt can take ----
 
 
+def _piece_to_try(nodes: Collection[Node]) -> Piece:
+    return Piece([*nodes], [*filter(is_item, nodes)])
+
+
 def _refusals(piece: Piece, pins: Pins) -> dict[Node, str]:
     program = Program(Options())
     try:
@@ -86,6 +90,17 @@ def _refusals(piece: Piece, pins: Pins) -> dict[Node, str]:
         refused = {by_name[name]: it["reason"] for name, it in reversed(found) if name in by_name}
         return {_first_input(n) if is_item(n) else n: reason for n, reason in refused.items()}
     return {}
+
+
+def _takes_each_kind(nodes: Collection[Node]) -> bool:
+    """A shortcut for graphs whose layers repeat: of the copies of one node, one is tried.
+
+    The importer then knows less about its operands, which can only make it refuse more.
+    """
+    samples = {*{node.meta.get("copy_of", node): node for node in nodes}.values()}
+    samples |= {_first_input(node) for node in samples if is_item(node)}
+    kept = [node for node in nodes if node in samples]
+    return len(kept) < len(nodes) and not _refusals(_piece_to_try(kept), {})
 
 
 def find_support(
@@ -111,10 +126,10 @@ def find_support(
                 candidates[node] = None
             else:
                 reasons[node] = "it gives no tensor"
-    if not candidates:
-        return set(), reasons, set()
+    if not candidates or _takes_each_kind(candidates):
+        return set(candidates), reasons, set()
 
-    piece = Piece(list(candidates), [node for node in candidates if is_item(node)])
+    piece = _piece_to_try(candidates)
     refused = _refusals(piece, {})
     pins: dict[sympy.Symbol, int] = {}
     if refused and piece.symbols:
