@@ -208,12 +208,16 @@ qopt_status qopt_program_populate(qopt_program *program, MlirOpPassManager manag
   return add_pipeline(program, manager, qopt_str(pipeline), false);
 }
 
-qopt_status qopt_program_run_passes(qopt_program *program, const char *pipeline) {
+/// qopt's verifier follows each of its passes. MLIR's is slower, and can wait for the last.
+typedef enum verification { AFTER_EACH_PASS, AT_THE_END } verification;
+
+static qopt_status run_pipeline(qopt_program *program, const char *pipeline, verification when) {
   QOPT_TRY(qopt_program_expect_graph(program));
   program->is_finished = false;
   arrfree(program->errors); // A host's context may have sent some that are not ours.
   MlirPassManager manager =
       mlirPassManagerCreateOnOperation(program->context->mlir, qopt_str("builtin.module"));
+  mlirPassManagerEnableVerifier(manager, when == AFTER_EACH_PASS);
   if (program->timing)
     mlirPassManagerEnableTiming(manager);
   if (program->print_after_all) {
@@ -226,18 +230,23 @@ qopt_status qopt_program_run_passes(qopt_program *program, const char *pipeline)
       add_pipeline(program, mlirPassManagerGetAsOpPassManager(manager), qopt_str(pipeline), false);
   if (!program->print_after_all)
     qopt_progress_begin(&program->progress, "running passes");
-  if (status == QOPT_OK && mlirLogicalResultIsFailure(mlirPassManagerRunOnOp(
-                               manager, mlirModuleGetOperation(program->module))))
+  MlirOperation module = mlirModuleGetOperation(program->module);
+  if (status == QOPT_OK && (mlirLogicalResultIsFailure(mlirPassManagerRunOnOp(manager, module)) ||
+                            (when == AT_THE_END && !mlirOperationVerify(module))))
     status = qopt_program_fail(program, QOPT_INVALID_ARGUMENT);
   qopt_progress_end(&program->progress);
   mlirPassManagerDestroy(manager);
   return status;
 }
 
+qopt_status qopt_program_run_passes(qopt_program *program, const char *pipeline) {
+  return run_pipeline(program, pipeline, AFTER_EACH_PASS);
+}
+
 qopt_status qopt_program_finish(qopt_program *program) {
+  const char *rest = program->lowered.is_lowered ? TO_LLVM : "qopt-lower";
   if (!program->is_finished)
-    QOPT_TRY(
-        qopt_program_run_passes(program, program->lowered.is_lowered ? TO_LLVM : "qopt-lower"));
+    QOPT_TRY(run_pipeline(program, rest, AT_THE_END));
   program->is_finished = true;
   return QOPT_OK;
 }
