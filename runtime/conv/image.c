@@ -1,6 +1,5 @@
 #include "runtime/conv/image.h"
 
-#include "runtime/conv/splitting.h"
 #include "runtime/matmul/rows.h"
 #include "runtime/memory.h"
 #include "runtime/parallel.h"
@@ -128,7 +127,8 @@ static void prepare_lines(void *context, int64_t begin, int64_t end) {
     uint8_t *to = job->data + line * elements * job->element_bytes;
     gather_line(job, line, keeps_codes(job->plan) ? to : codes);
     if (splits(job->plan))
-      qopt_split_line(job->plan, codes, elements, to, &job->outliers);
+      job->plan->kernel->split_line(job->plan, codes, line * elements, (line + 1) * elements,
+                                    &job->outliers);
     else if (!keeps_codes(job->plan))
       convert_line(job, codes, to);
     else if (flips_signs(job->plan))
@@ -144,15 +144,15 @@ static bool is_usable_in_place(const preparation *job) {
 }
 
 static bool allocate(preparation *job, int64_t elements) {
-  int64_t bytes = elements * job->element_bytes;
-  int64_t index_bytes = splits(job->plan) ? bytes / QOPT_GRANULE * (int64_t)sizeof(int64_t) : 0;
-  int64_t list_bytes = splits(job->plan) ? bytes / 2 * (int64_t)sizeof(qopt_outlier) : 0;
-  job->data = qopt_workspace(QOPT_WORKSPACE_IMAGE, bytes + index_bytes + list_bytes);
-  if (job->data && splits(job->plan))
-    job->outliers =
-        (qopt_image_outliers){job->data, (qopt_outlier *)(job->data + bytes + index_bytes),
-                              (int64_t *)(job->data + bytes)};
-  return job->data;
+  const size_t bytes = elements * job->element_bytes, listed = splits(job->plan) ? bytes : 0;
+  const size_t outliers = listed / QOPT_BYTES_PER_OUTLIER, steps = bytes + outliers;
+  const size_t firsts = steps + outliers * sizeof *job->outliers.steps;
+  uint8_t *data = job->data = qopt_workspace(
+      QOPT_WORKSPACE_IMAGE, firsts + listed / QOPT_GRANULE * sizeof *job->outliers.firsts);
+  if (data && listed)
+    job->outliers = (qopt_image_outliers){data, (uint32_t *)(data + steps), data + bytes,
+                                          (int64_t *)(data + firsts)};
+  return data;
 }
 
 qopt_status qopt_image_prepare(const qopt_conv_call *call, const qopt_plan *plan,

@@ -28,37 +28,10 @@ static void sample(const qopt_conv_call *call, int64_t count, uint8_t *to) {
 }
 
 qopt_plan qopt_conv_plan_for_image(const qopt_conv_call *call, const qopt_plan *plan) {
-  uint8_t codes[QOPT_SAMPLED_CHUNKS * QOPT_CHUNK_ROW_BYTES];
+  uint8_t codes[QOPT_SAMPLED_BYTES];
   if (!qopt_conv_may_split(&call->conv, plan) ||
       call->images * call->lengths[0] * call->lengths[1] == 0)
     return *plan;
   sample(call, sizeof codes / QOPT_GRANULE, codes);
   return qopt_plan_for_image_sample(plan, codes);
-}
-
-/// Lists the outliers of the chunk at byte `offset`, from number `first` on. Returns their end.
-static int64_t list_outliers(const qopt_outliers *found, int64_t offset, int64_t bytes,
-                             int64_t first, const qopt_image_outliers *to) {
-  uint8_t counts[QOPT_CHUNK_ROW_BYTES / QOPT_GRANULE] = {0};
-  for (int i = 0; i < found->count; i++) {
-    counts[found->of[i].place / QOPT_GRANULE]++;
-    to->of[first + i] = found->of[i];
-    to->of[first + i].place += offset;
-  }
-  int64_t *firsts = to->firsts + offset / QOPT_GRANULE;
-  for (int64_t granule = 0; granule < bytes / QOPT_GRANULE; first += counts[granule++])
-    firsts[granule] = first;
-  return first;
-}
-
-void qopt_split_line(const qopt_plan *plan, const uint8_t *codes, int64_t count, uint8_t *to,
-                     const qopt_image_outliers *outliers) {
-  const int64_t offset = to - outliers->image;
-  int64_t first = offset / 2; // Each line has room for all of its pairs.
-  for (int64_t k = 0; k < count; k += QOPT_CHUNK_ROW_BYTES) {
-    qopt_outliers found;
-    qopt_row_codes row = {codes + k, qopt_min(QOPT_CHUNK_ROW_BYTES, count - k)};
-    plan->kernel->prepare(plan, &row, &(qopt_rows){to + k, .outliers = &found});
-    first = list_outliers(&found, offset + k, row.count, first, outliers);
-  }
 }

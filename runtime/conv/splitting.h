@@ -8,7 +8,3 @@ bool qopt_conv_may_split(const qopt_conv *conv, const qopt_plan *plan);
 
 /// The plan that splits this image if that is faster, and otherwise `plan`.
 qopt_plan qopt_conv_plan_for_image(const qopt_conv_call *call, const qopt_plan *plan);
-
-/// Splits one line of the padded image. Its small bytes go to `to`, which is in `outliers->image`.
-void qopt_split_line(const qopt_plan *plan, const uint8_t *codes, int64_t count, uint8_t *to,
-                     const qopt_image_outliers *outliers);

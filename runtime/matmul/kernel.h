@@ -23,6 +23,7 @@ enum {
   QOPT_MAX_PAIRED_SEGMENT = 128, ///< See qopt_row_terms.
   QOPT_SHORT_STEPS = 8,          ///< Segments of this length may have a tile of their own.
   QOPT_GRANULE = 32,             ///< In bytes. The runs of a split image are made of these.
+  QOPT_BYTES_PER_OUTLIER = 2,    ///< A split image has room for an outlier per that many.
   QOPT_STREAM_ROWS = 4,          ///< The most rows for which weights are decoded in registers.
 };
 
@@ -92,7 +93,7 @@ typedef struct qopt_column_terms {
 /// Two neighbouring elements that were too large to stay among the bytes. See isa/split.c.
 typedef struct qopt_outlier {
   int16_t elements[2];
-  uint16_t place; ///< Of the first, in its chunk or its image, modulo 2^16.
+  uint16_t place; ///< Of the first, in its chunk.
 } qopt_outlier;
 
 /// Those of one chunk of one row, in order.
@@ -101,10 +102,12 @@ typedef struct qopt_outliers {
   qopt_outlier of[QOPT_CHUNK_ROW_BYTES / 2];
 } qopt_outliers;
 
-/// Those of an image, in order. A line's last granule is unused, and ends its list.
+/// An image's outliers are steps whose pairs each sum to at most 254, or have a zero. They are
+/// listed granule by granule. A line's last granule is unused, and ends its list.
 typedef struct qopt_image_outliers {
-  const uint8_t *image;
-  qopt_outlier *of;
+  uint8_t *image;
+  uint32_t *steps;
+  uint8_t *places; ///< Each one's number among the image's steps, modulo 256.
   int64_t *firsts; ///< For each granule, the number of the first outlier in or after it.
 } qopt_image_outliers;
 
@@ -164,6 +167,10 @@ struct qopt_kernel {
   /// Converts one chunk of a row. For f32 and bf16 codes, returns the f32 bits of the largest
   /// magnitude; otherwise 0.
   uint32_t (*prepare)(const qopt_plan *plan, const qopt_row_codes *row, const qopt_rows *to);
+  /// For a kernel that splits: turns a line of codes into the image's bytes from `begin` to `end`,
+  /// which are whole granules. Returns the number of outliers.
+  int64_t (*split_line)(const qopt_plan *plan, const uint8_t *codes, int64_t begin, int64_t end,
+                        const qopt_image_outliers *to);
   /// Adds the chunk that starts at `k` to `totals`, for 1, 2 or 4 rows.
   void (*stream)(const qopt_plan *plan, const qopt_strip *strip, int64_t k, const qopt_rows *rows,
                  void *totals);

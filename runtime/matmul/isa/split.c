@@ -3,25 +3,33 @@
 // The instruction that multiplies bytes sums each pair of products in 16 bits, and can saturate.
 // But most activations are small. If those that meet in a sum add up to at most 127 above zero and
 // 127 below it, no weights can overflow it, even over several steps. So activations are split: the
-// pairs that break this budget leave zeros behind, and are multiplied one by one in 16 bits.
+// pairs that break this budget leave zeros behind, and are multiplied one by one.
 //
 // Rows are centred on their mean and meet unsigned weights. An image stays unsigned, as a ReLU
-// leaves it near zero, and meets signed weights; its budget is 254.
+// leaves it near zero, and meets signed weights; its budget is 254. There whole steps leave, and
+// are still bytes, since a pair of them can hardly overflow on its own.
 #include "runtime/matmul/isa/finish.h"
+#include "runtime/matmul/isa/split_image.h"
 #include "runtime/matmul/isa/split_rows.h"
-#include "runtime/matmul/isa/split_tile.h"
+#include "runtime/matmul/isa/split_windows.h"
 
-/// Words are staged in place. They are still read, for their sums and to bring them into cache.
+/// For rows, words are staged in place. They are still read, for their sums and to bring them into
+/// cache. For an image they are made signed on the way, which leaves `make_signed` the sums.
 static void stage(const qopt_plan *plan, const qopt_strip *strip, int64_t k, int64_t rows,
                   qopt_stage *to) {
   reader at = start_reading(QOPT_DECODE_INT8, plan, strip, k, 0);
   columns column;
-  to->steps = at.codes;
+  const bool is_image = plan->splits_image;
+  to->steps = is_image ? (const void *)to->buffer : at.codes;
   to->step_count = begin_reading_segment(STRIP_VECTORS, &at, &column);
   for (int64_t step = 0; step < to->step_count; step++, at.codes += QOPT_STRIP_WORD_BYTES) {
     UNROLL
-    for (int v = 0; v < STRIP_VECTORS; v++)
-      column.sums[v] = add_codes(QOPT_DECODE_INT8, column.sums[v], read_words(&at, v));
+    for (int v = 0; v < STRIP_VECTORS; v++) {
+      const u32v words = read_words(&at, v);
+      column.sums[v] = add_codes(QOPT_DECODE_INT8, column.sums[v], words);
+      if (is_image)
+        store(to->buffer + step * QOPT_STRIP + v * LANES, words ^ 0x80808080);
+    }
   }
   _Static_assert(QOPT_CHUNK_STEPS * 2 * UINT8_MAX <= UINT16_MAX, "the sums fit unsigned halves");
   UNROLL
@@ -32,10 +40,6 @@ static void stage(const qopt_plan *plan, const qopt_strip *strip, int64_t k, int
   int64_t tiles = qopt_ceil_div(rows, TILE_ROWS) * QOPT_STRIP / TILE_COLUMNS;
   int64_t stride = qopt_ceil_div(QOPT_STRIP_WORD_BYTES * plan->split_steps, tiles);
   to->fetcher = (qopt_fetcher){at.codes, qopt_min(64, stride)};
-}
-
-static void make_signed(qopt_stage *stage, uint32_t zero_point) {
-  make_tiles_signed(QOPT_STRIP, stage, zero_point);
 }
 
 // ---- Rows ----
@@ -72,47 +76,10 @@ INLINE void complete_row(const qopt_stage *stage, qopt_row_terms terms,
   UNROLL
   for (int v = 0; v < STRIP_VECTORS; v++)
     row.of[v] = load(totals + v * LANES) + correction(ADD_INTEGERS, terms, &column, v);
-  add_outliers(false, stage, outliers->of, outliers->of + outliers->count, 0, &row);
-  store_row(totals, &row);
-}
-
-// ---- Windows ----
-
-INLINE void multiply_small_windows(shape of, const qopt_stage *stage, const qopt_windows *windows,
-                                   int64_t row, int first, qopt_fetcher *fetch, uint32_t *totals) {
-  const uint8_t *words = (const uint8_t *)stage->steps + first * 4, *starts[TILE_ROWS];
-  UNROLL
-  for (int r = 0; r < of.rows; r++)
-    starts[r] = windows->starts[row + r];
-  NO_UNROLL
-  for (const qopt_run *run = windows->runs, *last = run + windows->num_runs; run < last; run++) {
-    int64_t at = run->offset, end = at + run->bytes;
-    NO_UNROLL
-    do {
-      add_small_steps(of, words, starts, at, totals);
-      words += of.steps * QOPT_STRIP_WORD_BYTES;
-      __builtin_prefetch(fetch->next, 0, 2);
-      fetch->next += fetch->stride;
-    } while ((at += of.steps * 4) != end);
-  }
-}
-
-/// Starts a window's totals from its outliers and the correction for the image's zero point.
-INLINE void begin_window(const qopt_stage *stage, const qopt_windows *windows, const uint8_t *start,
-                         uint32_t *totals) {
-  const qopt_image_outliers *outliers = &windows->outliers;
-  row_totals row;
+  add_row_outliers(stage->steps, outliers, &row);
   UNROLL
   for (int v = 0; v < STRIP_VECTORS; v++)
-    row.of[v] = load(stage->terms->sums + v * LANES) +
-                (windows->is_first_chunk ? splat(0) : load(totals + v * LANES));
-  const qopt_run *run = windows->runs;
-  for (size_t k = 0; run < windows->runs + windows->num_runs; k += run++->bytes) {
-    const size_t begin = start + run->offset - outliers->image, end = begin + run->bytes;
-    add_outliers(true, stage, outliers->of + outliers->firsts[begin / QOPT_GRANULE],
-                 outliers->of + outliers->firsts[end / QOPT_GRANULE], begin - k, &row);
-  }
-  store_row(totals, &row);
+    store(totals + v * LANES, row.of[v]);
 }
 
 // ---- One copy of the loops for each shape ----
@@ -131,7 +98,9 @@ INLINE void multiply_small_as(shape of, request job, qopt_fetcher *fetch) {
   for (int first = 0; first < QOPT_STRIP; first += TILE_COLUMNS) {
     uint32_t *totals = job.totals + job.row * QOPT_STRIP + first;
     __asm__("" : "+r"(totals)); // An index would cost each addition from memory a second slot.
-    if (of.is_image)
+    if (of.is_image && of.steps == 2)
+      multiply_held_windows(of.rows, job.stage, job.windows, job.row, first, fetch, totals);
+    else if (of.is_image)
       multiply_small_windows(of, job.stage, job.windows, job.row, first, fetch, totals);
     else
       multiply_small_rows(of, job.stage, job.rows->steps + job.row * QOPT_CHUNK_ROW_BYTES, first,
@@ -141,10 +110,10 @@ INLINE void multiply_small_as(shape of, request job, qopt_fetcher *fetch) {
 
 /// What is left after the last whole tile goes two rows and two steps at a time.
 INLINE void multiply_small(shape of, request job, qopt_fetcher *fetch) {
-  if (of.rows < TILE_ROWS)
+  if (of.rows == 2)
     multiply_small_as((shape){of.is_image, 2, 2}, job, fetch);
   else if (of.steps == 2)
-    multiply_small_as((shape){of.is_image, 2, TILE_ROWS}, job, fetch);
+    multiply_small_as((shape){of.is_image, 2, of.is_image ? HELD_ROWS : TILE_ROWS}, job, fetch);
   else if (of.steps == 4)
     multiply_small_as((shape){of.is_image, 4, TILE_ROWS}, job, fetch);
   else
@@ -170,10 +139,11 @@ static void multiply(const qopt_plan *plan, qopt_stage *stage, const qopt_rows *
 static void multiply_windows(const qopt_plan *plan, qopt_stage *stage, const qopt_windows *windows,
                              void *totals) {
   qopt_fetcher fetch = stage->fetcher;
+  const int64_t tile_rows = plan->split_steps == 2 ? HELD_ROWS : TILE_ROWS;
   for (int64_t row = 0, height; row < windows->count; row += height) {
-    height = windows->count - row < TILE_ROWS ? 2 : TILE_ROWS;
-    for (int64_t r = row; r < row + height; r++)
-      begin_window(stage, windows, windows->starts[r], (uint32_t *)totals + r * QOPT_STRIP);
+    height = windows->count - row < tile_rows ? 2 : tile_rows;
+    if (row % LISTED_ROWS == 0)
+      begin_windows(stage, windows, row, (uint32_t *)totals + row * QOPT_STRIP);
     multiply_small((shape){true, plan->split_steps, (int)height},
                    (request){stage, NULL, windows, row, totals}, &fetch);
   }
@@ -183,9 +153,10 @@ static void multiply_windows(const qopt_plan *plan, qopt_stage *stage, const qop
 const qopt_kernel QOPT_KERNEL = {
     .dot = QOPT_DOT,
     .prepare = prepare,
+    .split_line = split_line,
     .stage = stage,
     .multiply = multiply,
     .multiply_windows = multiply_windows,
-    .make_signed = make_signed,
+    .make_signed = make_sums_signed,
     .finish = finish,
 };

@@ -1,4 +1,4 @@
-// The two products of split.c: a tile of small bytes, and one row's outliers.
+// The products of split.c: a tile of small bytes, and the outliers of one row.
 #pragma once
 
 #include "runtime/matmul/isa/tile.h"
@@ -10,6 +10,12 @@ typedef struct shape {
   bool is_image; ///< Then the activations are the unsigned bytes, and otherwise the weights.
   int steps, rows;
 } shape;
+
+/// Has `value` computed here. The compiler would multiply far ahead, and run out of registers.
+INLINE u32v settled(u32v value) {
+  __asm__ volatile("" : "+v"(value) : : "memory");
+  return value;
+}
 
 /// Adds one step to the 16-bit sums. The last one then adds them to the totals.
 INLINE void add_small_step(shape of, bool is_last, sums *sum, const uint8_t *words,
@@ -31,9 +37,8 @@ INLINE void add_small_step(shape of, bool is_last, sums *sum, const uint8_t *wor
       uint32_t *total = totals + r * QOPT_STRIP + v * LANES;
       if (is_last)
         store(total, load(total) + multiply_pairs(value, load(ones)));
-      else // Otherwise the compiler multiplies far ahead of the sums, and runs out of registers.
-        __asm__ volatile("" : "+v"(value) : : "memory");
-      sum->of[r][v] = value;
+      else
+        sum->of[r][v] = settled(value);
     }
   }
 }
@@ -55,39 +60,28 @@ typedef struct row_totals {
 } row_totals;
 
 /// Gives one of each word's two pairs of weights 16 bits each.
-INLINE u32v widen_pairs(bool is_signed, u32v words, int pair) {
-  enum { ZERO = 0x80 }; // Signed bytes go to the top of their halves, and are shifted down.
-  _Alignas(16) static const uint8_t orders[2][2][16] = {
-      {{0, ZERO, 1, ZERO, 4, ZERO, 5, ZERO, 8, ZERO, 9, ZERO, 12, ZERO, 13, ZERO},
-       {2, ZERO, 3, ZERO, 6, ZERO, 7, ZERO, 10, ZERO, 11, ZERO, 14, ZERO, 15, ZERO}},
-      {{ZERO, 0, ZERO, 1, ZERO, 4, ZERO, 5, ZERO, 8, ZERO, 9, ZERO, 12, ZERO, 13},
-       {ZERO, 2, ZERO, 3, ZERO, 6, ZERO, 7, ZERO, 10, ZERO, 11, ZERO, 14, ZERO, 15}}};
-  __m128i order = _mm_load_si128((const __m128i *)orders[is_signed][pair]);
+INLINE u32v widen_pairs(u32v words, int pair) {
+  enum { ZERO = 0x80 };
+  _Alignas(16) static const uint8_t orders[2][16] = {
+      {0, ZERO, 1, ZERO, 4, ZERO, 5, ZERO, 8, ZERO, 9, ZERO, 12, ZERO, 13, ZERO},
+      {2, ZERO, 3, ZERO, 6, ZERO, 7, ZERO, 10, ZERO, 11, ZERO, 14, ZERO, 15, ZERO}};
+  __m128i order = _mm_load_si128((const __m128i *)orders[pair]);
 #if LANES == 16
-  i16v wide = (i16v)_mm512_shuffle_epi8((__m512i)words, _mm512_broadcast_i32x4(order));
+  return (u32v)_mm512_shuffle_epi8((__m512i)words, _mm512_broadcast_i32x4(order));
 #else
-  i16v wide = (i16v)_mm256_shuffle_epi8((__m256i)words, _mm256_broadcastsi128_si256(order));
+  return (u32v)_mm256_shuffle_epi8((__m256i)words, _mm256_broadcastsi128_si256(order));
 #endif
-  return (u32v)(is_signed ? wide >> 8 : wide);
 }
 
-/// Adds the outliers up to `end`. `origin` is the place that the chunk's first element would have.
-INLINE void add_outliers(bool is_image, const qopt_stage *stage, const qopt_outlier *outlier,
-                         const qopt_outlier *end, uint16_t origin, row_totals *totals) {
+INLINE void add_row_outliers(const uint8_t *weights, const qopt_outliers *outliers,
+                             row_totals *totals) {
   NO_UNROLL
-  for (; outlier < end; outlier++) {
-    const uint16_t k = outlier->place - origin;
-    const uint8_t *words = (const uint8_t *)stage->steps + k / 4 * QOPT_STRIP_WORD_BYTES;
-    const u32v elements = splat(qopt_code_at(32, outlier->elements, 0));
+  for (const qopt_outlier *at = outliers->of, *end = at + outliers->count; at < end; at++) {
+    const uint8_t *words = weights + at->place / 4 * QOPT_STRIP_WORD_BYTES;
+    const u32v elements = splat(qopt_code_at(32, at->elements, 0));
     UNROLL
     for (int v = 0; v < STRIP_VECTORS; v++)
       totals->of[v] +=
-          multiply_pairs(widen_pairs(is_image, load(words + v * LANES * 4), k / 2 % 2), elements);
+          multiply_pairs(widen_pairs(load(words + v * LANES * 4), at->place / 2 % 2), elements);
   }
-}
-
-INLINE void store_row(uint32_t *to, const row_totals *totals) {
-  UNROLL
-  for (int v = 0; v < STRIP_VECTORS; v++)
-    store(to + v * LANES, totals->of[v]);
 }

@@ -79,14 +79,7 @@ INLINE void stage_chunk(qopt_decoder decoder, const qopt_plan *plan, const qopt_
 
 /// For an image, which has the unsigned bytes. Signed weights then need no sum of each window, and
 /// the zero point adds the same to every row.
-INLINE void make_tiles_signed(int tile_columns, qopt_stage *stage, uint32_t zero_point) {
-  const float *steps = stage->steps;
-  const int64_t count = stage->step_count * tile_columns;
-  for (int first = 0; first < QOPT_STRIP * QOPT_CHUNK_STEPS;
-       first += tile_columns * QOPT_CHUNK_STEPS)
-    for (int64_t at = first; at < first + count; at += LANES)
-      store(stage->buffer + at, load(steps + at) ^ 0x80808080);
-  stage->steps = stage->buffer;
+INLINE void make_sums_signed(qopt_stage *stage, uint32_t zero_point) {
   for (uint32_t *sum = stage->terms->sums; sum < stage->terms->sums + QOPT_STRIP; sum += LANES)
     store(sum, ((uint32_t)stage->step_count * 4 * 128 - load(sum)) * zero_point);
 }
