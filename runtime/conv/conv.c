@@ -1,6 +1,7 @@
 // Packing, and the choice between reading windows in place and copying them out for a matmul.
 #include "runtime/conv/direct.h"
 #include "runtime/conv/splitting.h"
+#include "runtime/conv/winograd.h"
 #include "runtime/memory.h"
 #include "runtime/parallel.h"
 #include "runtime/status.h"
@@ -22,13 +23,24 @@ void qopt_conv_describe(const qopt_conv *conv, qopt_isa isa, char *name, size_t 
   bool is_direct = qopt_plan_reads_windows(&plan);
   char *regime = strrchr(name, '.');
   size_t kept = is_direct && regime ? (size_t)(regime - name) : strlen(name);
-  const char *direct = qopt_conv_may_split(conv, &plan) ? ".direct|split" : ".direct";
-  snprintf(name + kept, size - kept, "%s", is_direct ? direct : ", windows copied");
+  snprintf(name + kept, size - kept, "%s%s%s", is_direct ? ".direct" : ", windows copied",
+           is_direct && qopt_conv_may_split(conv, &plan) ? "|split" : "",
+           qopt_conv_may_use_winograd(conv, &plan) ? "|winograd" : "");
+}
+
+static qopt_plan plan_for_call(const qopt_conv_call *call, qopt_isa isa) {
+  qopt_plan plan = qopt_plan_of(&call->conv.matmul, isa, PLANNED_ROWS);
+  return qopt_conv_plan_for_image(call, &plan);
 }
 
 int qopt_conv_split_steps(const qopt_conv_call *call, qopt_isa isa) {
-  qopt_plan plan = qopt_plan_of(&call->conv.matmul, isa, PLANNED_ROWS);
-  return qopt_conv_plan_for_image(call, &plan).split_steps;
+  qopt_plan plan = plan_for_call(call, isa);
+  return qopt_winograd_pays(call, &plan) ? 0 : plan.split_steps;
+}
+
+bool qopt_conv_uses_winograd(const qopt_conv_call *call, qopt_isa isa) {
+  qopt_plan plan = plan_for_call(call, isa);
+  return qopt_winograd_pays(call, &plan);
 }
 
 qopt_status qopt_conv_pack(const qopt_conv *conv, const qopt_conv_data *w, void *packed) {
@@ -119,6 +131,8 @@ static qopt_status convolve(const qopt_conv_call *call, const void *packed) {
   if (!qopt_plan_reads_windows(&plan) || has_unusual_scales(call, packed))
     return convolve_copies(call, packed);
   plan = qopt_conv_plan_for_image(call, &plan);
+  if (qopt_winograd_pays(call, &plan))
+    return qopt_convolve_by_winograd(call, &plan, isa, packed);
   qopt_image image;
   QOPT_TRY(qopt_image_prepare(call, &plan, &image));
   return image.is_unusual ? convolve_copies(call, packed)

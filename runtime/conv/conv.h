@@ -43,6 +43,9 @@ QOPT_API void qopt_conv_describe(const qopt_conv *conv, qopt_isa isa, char *name
 /// See qopt_matmul_split_steps.
 QOPT_API int qopt_conv_split_steps(const qopt_conv_call *call, qopt_isa isa);
 
+/// Whether a call with ordinary scales takes the `winograd` regime, on this thread's pool.
+QOPT_API bool qopt_conv_uses_winograd(const qopt_conv_call *call, qopt_isa isa);
+
 /// Packs weights as the matmul's, into qopt_matmul_packed_bytes.
 QOPT_API QOPT_MUST_USE qopt_status qopt_conv_pack(const qopt_conv *conv, const qopt_conv_data *w,
                                                   void *packed);

@@ -97,6 +97,12 @@ static void run_tiles(void *context, qopt_tasks *tasks) {
   }
 }
 
+int64_t qopt_direct_cost(const qopt_conv_call *call) {
+  const int64_t rows = qopt_conv_rows(call),
+                strips = qopt_ceil_div(call->conv.matmul.n, QOPT_STRIP);
+  return qopt_cost_of_tiles(rows, strips, qopt_min(rows, qopt_choose_tile_rows(rows, strips)));
+}
+
 qopt_status qopt_convolve_directly(const qopt_plan *plan, const qopt_image *image,
                                    const void *packed) {
   const qopt_conv_call *call = image->call;

@@ -250,15 +250,20 @@ static void run_share(void *context, qopt_tasks *tasks) {
     snprintf(job->message, sizeof job->message, "%s", qopt_last_error());
 }
 
+int64_t qopt_cost_of_tiles(int64_t rows, int64_t strips, int64_t height) {
+  enum { DECODING_COST = 8 };
+  return qopt_ceil_div(qopt_ceil_div(rows, height) * strips, qopt_get_threads()) *
+         (height + DECODING_COST);
+}
+
 int64_t qopt_choose_tile_rows(int64_t rows, int64_t strips) {
   if (rows < 2 * MIN_TILE_ROWS)
     return 2 * MIN_TILE_ROWS;
-  enum { DECODING_COST = 8 }; // In rows.
   int64_t threads = qopt_get_threads(), fewest = qopt_ceil_div(rows, MAX_TILE_ROWS);
   int64_t best = MAX_TILE_ROWS, best_cost = INT64_MAX;
   for (int64_t parts = fewest; parts < fewest + threads && parts * MIN_TILE_ROWS <= rows; parts++) {
     int64_t height = qopt_round_up(qopt_ceil_div(rows, parts), 2);
-    int64_t cost = qopt_ceil_div(parts * strips, threads) * (height + DECODING_COST);
+    int64_t cost = qopt_cost_of_tiles(rows, strips, height);
     if (cost < best_cost) {
       best = height;
       best_cost = cost;

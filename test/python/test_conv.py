@@ -22,6 +22,7 @@ CONVS = {
     "strided pointwise": ((2, 8, 7, 6), 16, 1, {"stride": 2}),
     "padded pointwise": ((1, 6, 5, 6), 4, 1, {"stride": 3, "padding": 2}),
     "many chunks": ((1, 132, 6, 5), 70, 3, {"padding": 1}),
+    "tiles": ((2, 66, 15, 20), 70, 3, {"padding": 1}),
     "uneven": (
         (1, 5, 40, 41),
         7,
@@ -89,7 +90,9 @@ def test_quantized(name, form):
     assert len(convs) == (0 if name == "depthwise" else conv.groups)
     for kernel in convs:
         assert kernel["impl"].startswith("e4m3." if form == "fp8" else "i8.dot-i")
-        assert kernel["impl"].endswith(".direct") or form == "asymmetric"
+        has_tiles = form in ("u8", "i8") and name in ("many chunks", "tiles")
+        regimes = ".direct|winograd" if has_tiles else ".direct"
+        assert kernel["impl"].endswith(regimes) or form == "asymmetric"
 
 
 @pytest.mark.parametrize("route", ROUTES)

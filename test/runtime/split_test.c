@@ -1,8 +1,7 @@
 // Byte products whose activations are split, against plain sums. With VNNI nothing is split, and
 // the same cases run on that kernel.
-#include "runtime/conv/conv.h"
 #include "runtime/status.h"
-#include "test/runtime/matmul_support.h"
+#include "test/runtime/conv_support.h"
 
 #include <stdlib.h>
 
@@ -13,18 +12,8 @@ static const struct {
   int row_spread, image_spread, steps;
 } spreads[] = {{9, 9, 8}, {70, 44, 4}, {130, 90, 2}, {256, 256, 0}};
 
-static qopt_isa current_isa(void) {
-  qopt_isa isa;
-  assert_int_equal(qopt_isa_current(&isa), QOPT_OK);
-  return isa;
-}
-
 static int expected_steps(int steps) {
   return current_isa() == QOPT_ISA_AVX2 || current_isa() == QOPT_ISA_AVX512 ? steps : 0;
-}
-
-static int lowest_code(int64_t format) {
-  return format == QOPT_I8 ? -128 : 0;
 }
 
 /// The first two columns have the weights that come nearest to overflowing.
@@ -92,84 +81,29 @@ static void four_bit_rows(void **state) {
 
 // ---- Images ----
 
-typedef struct geometry {
-  int64_t images, height, width, channels, filters;
-  struct qopt_conv_axis axis;
-  bool is_channels_first;
-} geometry;
-
-static int32_t sum_of_window(const qopt_conv_call *call, int64_t row, int64_t filter) {
-  const struct qopt_conv_axis axis = call->conv.axes[0];
-  const int64_t *strides = call->a.strides, channels = call->conv.channels;
-  const int64_t line = row / call->places[1], image = line / call->places[0];
-  const int8_t *w = (const int8_t *)call->w.codes + filter * call->conv.matmul.k;
-  int32_t sum = 0;
-  for (int64_t tap = 0; tap < axis.size * axis.size; tap++) {
-    int64_t y = line % call->places[0] * axis.stride + tap / axis.size * axis.dilation -
-                axis.padding_before;
-    int64_t x =
-        row % call->places[1] * axis.stride + tap % axis.size * axis.dilation - axis.padding_before;
-    if (y < 0 || y >= call->lengths[0] || x < 0 || x >= call->lengths[1])
-      continue;
-    for (int64_t c = 0; c < channels; c++) {
-      int64_t at = image * strides[0] + y * strides[1] + x * strides[2] + c * strides[3];
-      int32_t code = (int32_t)qopt_format_load(call->conv.matmul.a.format, call->a.codes, at);
-      sum += (code - *(const int32_t *)call->a.zero_points) * w[tap * channels + c];
-    }
-  }
-  return sum;
-}
-
-static void check_convolution(qopt_conv_call *call) {
-  const int64_t rows = call->images * call->places[0] * call->places[1], n = call->conv.matmul.n;
-  int32_t *results = calloc(rows * n, sizeof *results);
-  call->result = (qopt_segment){0, n, NULL, results};
-  assert_int_equal(qopt_conv_run(call), QOPT_OK);
-  for (int64_t i = 0; i < rows * n; i++)
-    assert_int_equal(results[i], sum_of_window(call, i / n, i % n));
-  free(results);
-}
-
 static void check_images(geometry of, qopt_format format, int32_t zero_point) {
-  const struct qopt_conv_axis axis = of.axis;
-  const int64_t pixels = of.height * of.width, k = axis.size * axis.size * of.channels;
-  const int64_t lost = (axis.size - 1) * axis.dilation + 1 - 2 * axis.padding_before;
-  const int64_t pixel_stride = of.is_channels_first ? 1 : of.channels;
   for (int i = 0; i < QOPT_COUNT(spreads); i++) {
-    problem image =
-        problem_create((form){format}, (form){QOPT_I8}, of.images * pixels, 0, of.channels, 0);
-    problem filters = problem_create((form){format}, (form){QOPT_I8}, 0, of.filters, k, 0);
-    make_extreme(&filters.w);
-    for (int64_t row = 0; row < image.a.rows; row++)
+    convolution conv = convolution_create(of, format, &zero_point);
+    matrix *image = &conv.image.a;
+    make_extreme(&conv.filters.w);
+    for (int64_t row = 0; row < image->rows; row++)
       for (int64_t c = 0; c < of.channels; c++) {
-        int code = row >= image.a.rows - 4 ? surprising_code(row, 0)
-                                           : (int)random_below(spreads[i].image_spread);
-        set_value(&image.a, row, c, lowest_code(format) + code);
+        int code = row >= image->rows - 4 ? surprising_code(row, 0)
+                                          : (int)random_below(spreads[i].image_spread);
+        set_value(image, row, c, lowest_code(format) + code);
       }
-    qopt_conv_call call = {
-        {{of.filters, k, {format, .zero_point_format = QOPT_I32}, {QOPT_I8}, QOPT_I32},
-         of.channels,
-         {axis, axis}},
-        of.images,
-        {of.height, of.width},
-        {(of.height - lost) / axis.stride + 1, (of.width - lost) / axis.stride + 1},
-        {image.a.codes,
-         {pixels * of.channels, of.width * pixel_stride, pixel_stride,
-          of.is_channels_first ? pixels : 1},
-         .zero_points = &zero_point},
-        {filters.w.codes, {k, axis.size * of.channels, of.channels, 1}}};
-    assert_int_equal(qopt_conv_split_steps(&call, current_isa()),
+    assert_false(qopt_conv_uses_winograd(&conv.call, current_isa()));
+    assert_int_equal(qopt_conv_split_steps(&conv.call, current_isa()),
                      of.channels % 32 ? 0 : expected_steps(spreads[i].steps));
-    check_convolution(&call);
-    problem_destroy(&image);
-    problem_destroy(&filters);
+    check_convolution(&conv.call);
+    convolution_destroy(&conv);
   }
 }
 
 static void images_of_every_spread(void **state) {
   (void)state;
   check_images((geometry){2, 13, 15, 64, 70, {1, 1, 1, 0}}, QOPT_U8, 0);
-  check_images((geometry){3, 12, 11, 96, 9, {3, 1, 1, 1}}, QOPT_U8, 3);
+  check_images((geometry){3, 12, 11, 96, 9, {3, 1, 2, 2}}, QOPT_U8, 3);
   check_images((geometry){1, 21, 19, 32, 8, {3, 2, 2, 3}, true}, QOPT_I8, -128);
   check_images((geometry){120, 3, 3, 64, 5, {3, 1, 1, 0}}, QOPT_U8, 0); // A window spans its lines.
   check_images((geometry){1, 20, 20, 544, 4, {1, 2, 1, 1}}, QOPT_U8,

@@ -31,6 +31,10 @@ INLINE u32v dot(u32v sums, u32v w, u32v a) {
   return (u32v)multiply_add((f32v)w, (f32v)a, (f32v)sums);
 #elif QOPT_DOT == QOPT_DOT_BF16
   return (u32v)_mm512_dpbf16_ps((__m512)sums, (__m512bh)w, (__m512bh)a);
+#elif QOPT_DOT == QOPT_DOT_I16 && defined(__AVX512VNNI__)
+  return (u32v)_mm512_dpwssd_epi32((__m512i)sums, (__m512i)w, (__m512i)a);
+#elif QOPT_DOT == QOPT_DOT_I16 && defined(__AVXVNNI__)
+  return (u32v)_mm256_dpwssd_avx_epi32((__m256i)sums, (__m256i)w, (__m256i)a);
 #elif QOPT_DOT == QOPT_DOT_I16
   return sums + multiply_pairs(w, a);
 #elif HAS_SHORT_SUMS && LANES == 16
