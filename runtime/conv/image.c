@@ -72,18 +72,44 @@ static span span_of(const qopt_conv_call *call, int i) {
                 step};
 }
 
-static void gather_line(const preparation *job, int64_t line, uint8_t *codes) {
+/// The line's first pixel in the input, or NULL if it is padding.
+static const uint8_t *source_of(const preparation *job, int64_t line) {
   const qopt_conv_data *a = &job->call->a;
-  const span *down = &job->spans[0], *across = &job->spans[1];
-  int64_t channels = job->call->conv.channels, y = line % down->length - down->padding;
-  memset(codes, qopt_conv_zero_point(job->call), job->line_elements * job->code_bytes);
-  if (y < 0 || y >= down->count)
-    return;
+  const span *down = &job->spans[0];
+  int64_t y = line % down->length - down->padding;
   int64_t first = line / down->length * a->strides[0] + y * down->step * a->strides[1];
-  qopt_copy_pixels(job->code_bytes, (const uint8_t *)a->codes + first * job->code_bytes,
-                   (int64_t[]){across->step * a->strides[2], a->strides[3]}, across->count,
-                   channels,
-                   codes + across->padding * qopt_padded_channels(channels) * job->code_bytes);
+  return y < 0 || y >= down->count ? NULL : (const uint8_t *)a->codes + first * job->code_bytes;
+}
+
+static void gather_line(const preparation *job, int64_t line, uint8_t *codes) {
+  const int64_t *strides = job->call->a.strides, channels = job->call->conv.channels;
+  const int64_t pixel_bytes = qopt_padded_channels(channels) * job->code_bytes;
+  const span *across = &job->spans[1];
+  const uint8_t *source = source_of(job, line);
+  const bool has_gaps = !source || channels != qopt_padded_channels(channels);
+  const int64_t begin = across->padding * pixel_bytes;
+  const int64_t end = begin + (has_gaps ? 0 : across->count * pixel_bytes);
+  const int32_t zero_point = qopt_conv_zero_point(job->call);
+  memset(codes, zero_point, begin);
+  memset(codes + end, zero_point, job->line_elements * job->code_bytes - end);
+  if (source)
+    qopt_copy_pixels(job->code_bytes, source, (int64_t[]){across->step * strides[2], strides[3]},
+                     across->count, channels, codes + begin);
+}
+
+static void split_line(const preparation *job, int64_t line, uint8_t *scratch) {
+  const int64_t *strides = job->call->a.strides, channels = job->call->conv.channels;
+  const span *across = &job->spans[1];
+  const uint8_t *codes = source_of(job, line);
+  if (!codes || across->count != across->length || across->step * strides[2] != channels ||
+      strides[3] != 1) {
+    gather_line(job, line, scratch);
+    codes = scratch;
+  }
+  const int64_t begin = line * job->line_elements, end = begin + across->length * channels;
+  const int64_t count = job->plan->kernel->split_line(job->plan, codes, begin, end, &job->outliers);
+  // The spare granule says where the last one's outliers end.
+  job->outliers.firsts[end / QOPT_GRANULE] = begin / QOPT_BYTES_PER_OUTLIER + count;
 }
 
 static void convert_line(preparation *job, const uint8_t *codes, uint8_t *to) {
@@ -124,12 +150,13 @@ static void prepare_lines(void *context, int64_t begin, int64_t end) {
   if (!codes)
     job->lacks_memory = true;
   for (int64_t line = begin; codes && line < end; line++) {
+    if (splits(job->plan)) {
+      split_line(job, line, codes);
+      continue;
+    }
     uint8_t *to = job->data + line * elements * job->element_bytes;
     gather_line(job, line, keeps_codes(job->plan) ? to : codes);
-    if (splits(job->plan))
-      job->plan->kernel->split_line(job->plan, codes, line * elements, (line + 1) * elements,
-                                    &job->outliers);
-    else if (!keeps_codes(job->plan))
+    if (!keeps_codes(job->plan))
       convert_line(job, codes, to);
     else if (flips_signs(job->plan))
       for (int64_t i = 0; i < elements; i++)
