@@ -48,9 +48,8 @@ static void run_chunk(const convolution *job, const tile *work, int64_t k) {
                           .num_runs = qopt_image_runs(job->image, k, k_end, runs),
                           .is_first_chunk = k == 0,
                           .outliers = job->image->outliers};
-  plan->kernel->stage(plan, &work->strip, k, work->row_count, work->stage);
-  if (plan->kernel->dot == QOPT_DOT_I8)
-    plan->kernel->make_signed(work->stage, job->zero_point);
+  plan->kernel->stage_for_image(plan, &work->strip, k, work->row_count, job->zero_point,
+                                work->stage);
 
   bool is_last = k_end == plan->w.k;
   int64_t batch = is_last ? BATCH_ROWS : work->row_count;

@@ -180,11 +180,12 @@ struct qopt_kernel {
   void (*multiply)(const qopt_plan *plan, qopt_stage *stage, const qopt_rows *rows, void *totals);
   /// For oneDNN: makes staged bytes signed, and adds to `totals` all but the sums of products.
   void (*swap_signs)(qopt_stage *stage, const qopt_rows *rows, void *totals);
-  /// For convolutions, whose chunks are one segment. Staged bytes must first be made signed, for an
-  /// image of unsigned bytes with that zero point.
+  /// For convolutions, whose chunks are one segment. Bytes are staged signed, for an image of
+  /// unsigned bytes with that zero point.
+  void (*stage_for_image)(const qopt_plan *plan, const qopt_strip *strip, int64_t k, int64_t rows,
+                          uint32_t zero_point, qopt_stage *stage);
   void (*multiply_windows)(const qopt_plan *plan, qopt_stage *stage, const qopt_windows *windows,
                            void *totals);
-  void (*make_signed)(qopt_stage *stage, uint32_t zero_point);
   /// Turns totals into results, in place.
   void (*finish)(const qopt_plan *plan, const qopt_strip *strip, const float *row_scales,
                  int64_t rows, void *totals);

@@ -3,6 +3,7 @@
 #include "runtime/matmul/isa/finish.h"
 #include "runtime/matmul/isa/prepare.h"
 #include "runtime/matmul/isa/short_tile.h"
+#include "runtime/matmul/isa/signed_stage.h"
 #include "runtime/matmul/isa/stream.h"
 #include "runtime/matmul/isa/tile.h"
 #include "runtime/matmul/isa/windows.h"
@@ -132,12 +133,26 @@ static void stream(const qopt_plan *plan, const qopt_strip *strip, int64_t k, co
   }
 }
 
-static void stage(const qopt_plan *plan, const qopt_strip *strip, int64_t k, int64_t rows,
-                  qopt_stage *to) {
-  stream(plan, strip, k, NULL, to);
+/// Spreads the fetching of the next chunk over the steps of all tiles.
+static void pace_fetcher(const qopt_plan *plan, int64_t rows, qopt_stage *to) {
   int64_t bytes = QOPT_CHUNK_STEPS / plan->steps_per_word * QOPT_STRIP_WORD_BYTES;
   int64_t tiles = qopt_ceil_div(rows, TILE_ROWS) * QOPT_STRIP / TILE_COLUMNS;
   to->fetcher.stride = qopt_min(64, qopt_ceil_div(bytes, qopt_max(tiles * to->step_count, 1)));
+}
+
+static void stage(const qopt_plan *plan, const qopt_strip *strip, int64_t k, int64_t rows,
+                  qopt_stage *to) {
+  stream(plan, strip, k, NULL, to);
+  pace_fetcher(plan, rows, to);
+}
+
+static void stage_for_image(const qopt_plan *plan, const qopt_strip *strip, int64_t k, int64_t rows,
+                            uint32_t zero_point, qopt_stage *to) {
+  if (QOPT_DOT == QOPT_DOT_I8)
+    stage_signed(TILE_COLUMNS, plan, strip, k, zero_point, to);
+  else
+    stream(plan, strip, k, NULL, to);
+  pace_fetcher(plan, rows, to);
 }
 
 const qopt_kernel QOPT_KERNEL = {
@@ -150,7 +165,7 @@ const qopt_kernel QOPT_KERNEL = {
     .stage = stage,
     .multiply = multiply,
     .swap_signs = QOPT_DOT == QOPT_DOT_I8 ? swap_signs : NULL,
+    .stage_for_image = stage_for_image,
     .multiply_windows = multiply_windows,
-    .make_signed = QOPT_DOT == QOPT_DOT_I8 ? make_signed : NULL,
     .finish = finish,
 };

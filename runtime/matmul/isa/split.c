@@ -9,27 +9,27 @@
 // leaves it near zero, and meets signed weights; its budget is 254. There whole steps leave, and
 // are still bytes, since a pair of them can hardly overflow on its own.
 #include "runtime/matmul/isa/finish.h"
+#include "runtime/matmul/isa/signed_stage.h"
 #include "runtime/matmul/isa/split_image.h"
 #include "runtime/matmul/isa/split_rows.h"
 #include "runtime/matmul/isa/split_windows.h"
 
-/// For rows, words are staged in place. They are still read, for their sums and to bring them into
-/// cache. For an image they are made signed on the way, which leaves `make_signed` the sums.
+static int64_t fetching_stride(const qopt_plan *plan, int64_t rows) {
+  int64_t tiles = qopt_ceil_div(rows, TILE_ROWS) * QOPT_STRIP / TILE_COLUMNS;
+  return qopt_min(64, qopt_ceil_div(QOPT_STRIP_WORD_BYTES * plan->split_steps, tiles));
+}
+
+/// Words are staged in place. They are still read, for their sums and to bring them into cache.
 static void stage(const qopt_plan *plan, const qopt_strip *strip, int64_t k, int64_t rows,
                   qopt_stage *to) {
   reader at = start_reading(QOPT_DECODE_INT8, plan, strip, k, 0);
   columns column;
-  const bool is_image = plan->splits_image;
-  to->steps = is_image ? (const void *)to->buffer : at.codes;
+  to->steps = at.codes;
   to->step_count = begin_reading_segment(STRIP_VECTORS, &at, &column);
   for (int64_t step = 0; step < to->step_count; step++, at.codes += QOPT_STRIP_WORD_BYTES) {
     UNROLL
-    for (int v = 0; v < STRIP_VECTORS; v++) {
-      const u32v words = read_words(&at, v);
-      column.sums[v] = add_codes(QOPT_DECODE_INT8, column.sums[v], words);
-      if (is_image)
-        store(to->buffer + step * QOPT_STRIP + v * LANES, words ^ 0x80808080);
-    }
+    for (int v = 0; v < STRIP_VECTORS; v++)
+      column.sums[v] = add_codes(QOPT_DECODE_INT8, column.sums[v], read_words(&at, v));
   }
   _Static_assert(QOPT_CHUNK_STEPS * 2 * UINT8_MAX <= UINT16_MAX, "the sums fit unsigned halves");
   UNROLL
@@ -37,9 +37,13 @@ static void stage(const qopt_plan *plan, const qopt_strip *strip, int64_t k, int
     store(to->terms->sums + v * LANES, (column.sums[v] & 0xFFFF) + (column.sums[v] >> 16));
     store(to->terms->zero_points + v * LANES, column.zero_points[v]);
   }
-  int64_t tiles = qopt_ceil_div(rows, TILE_ROWS) * QOPT_STRIP / TILE_COLUMNS;
-  int64_t stride = qopt_ceil_div(QOPT_STRIP_WORD_BYTES * plan->split_steps, tiles);
-  to->fetcher = (qopt_fetcher){at.codes, qopt_min(64, stride)};
+  to->fetcher = (qopt_fetcher){at.codes, fetching_stride(plan, rows)};
+}
+
+static void stage_for_image(const qopt_plan *plan, const qopt_strip *strip, int64_t k, int64_t rows,
+                            uint32_t zero_point, qopt_stage *to) {
+  stage_signed(QOPT_STRIP, plan, strip, k, zero_point, to);
+  to->fetcher.stride = fetching_stride(plan, rows);
 }
 
 // ---- Rows ----
@@ -156,7 +160,7 @@ const qopt_kernel QOPT_KERNEL = {
     .split_line = split_line,
     .stage = stage,
     .multiply = multiply,
+    .stage_for_image = stage_for_image,
     .multiply_windows = multiply_windows,
-    .make_signed = make_sums_signed,
     .finish = finish,
 };

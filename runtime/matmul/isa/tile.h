@@ -77,13 +77,6 @@ INLINE void stage_chunk(qopt_decoder decoder, const qopt_plan *plan, const qopt_
   }
 }
 
-/// For an image, which has the unsigned bytes. Signed weights then need no sum of each window, and
-/// the zero point adds the same to every row.
-INLINE void make_sums_signed(qopt_stage *stage, uint32_t zero_point) {
-  for (uint32_t *sum = stage->terms->sums; sum < stage->terms->sums + QOPT_STRIP; sum += LANES)
-    store(sum, ((uint32_t)stage->step_count * 4 * 128 - load(sum)) * zero_point);
-}
-
 INLINE void add_staged_step(int rows, sums *sum, const float *step, const uint8_t *a) {
   u32v w[MAX_VECTORS];
   UNROLL

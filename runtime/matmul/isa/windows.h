@@ -3,17 +3,6 @@
 
 #include "runtime/matmul/isa/tile.h"
 
-static void make_signed(qopt_stage *stage, uint32_t zero_point) {
-  const float *steps = stage->steps;
-  const int64_t count = stage->step_count * TILE_COLUMNS;
-  for (int first = 0; first < QOPT_STRIP * QOPT_CHUNK_STEPS;
-       first += TILE_COLUMNS * QOPT_CHUNK_STEPS)
-    for (int64_t at = first; at < first + count; at += LANES)
-      store(stage->buffer + at, load(steps + at) ^ 0x80808080);
-  stage->steps = stage->buffer;
-  make_sums_signed(stage, zero_point);
-}
-
 INLINE void store_window_sums(int rows, const sums *sum, const float *scales, bool is_first,
                               float *totals) {
   UNROLL
