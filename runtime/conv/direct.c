@@ -102,12 +102,23 @@ int64_t qopt_direct_cost(const qopt_conv_call *call) {
   return qopt_cost_of_tiles(rows, strips, qopt_min(rows, qopt_choose_tile_rows(rows, strips)));
 }
 
+/// Cores differ in speed, and a quick one can help only while tasks are left.
+static int64_t choose_tile_rows(int64_t rows, int64_t strips) {
+  enum { TASKS_PER_THREAD = 8, MIN_HALVED_ROWS = 192, ROW_MULTIPLE = 12 };
+  const int64_t threads = qopt_get_threads();
+  int64_t height = qopt_choose_tile_rows(rows, strips);
+  while (threads > 1 && height >= MIN_HALVED_ROWS &&
+         qopt_ceil_div(rows, height) * strips < threads * TASKS_PER_THREAD)
+    height = qopt_round_up(height / 2, ROW_MULTIPLE);
+  return height;
+}
+
 qopt_status qopt_convolve_directly(const qopt_plan *plan, const qopt_image *image,
                                    const void *packed) {
   const qopt_conv_call *call = image->call;
   convolution job = {plan, image, packed, qopt_layout_of(&call->conv.matmul), qopt_conv_rows(call)};
   job.strips = qopt_ceil_div(job.layout.n, QOPT_STRIP);
-  job.tile_rows = qopt_choose_tile_rows(job.rows, job.strips);
+  job.tile_rows = choose_tile_rows(job.rows, job.strips);
   job.zero_point = qopt_conv_zero_point(call) + plan->a.codes->offset;
   for (int row = 0; row < BATCH_ROWS; row++)
     job.row_scales[row] = plan->a_scaling == QOPT_SCALE_TOTALS ? qopt_conv_scale(call) : 1;
