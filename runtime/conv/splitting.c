@@ -8,7 +8,8 @@ bool qopt_conv_may_split(const qopt_conv *conv, const qopt_plan *plan) {
 }
 
 /// Copies granules from all over the image.
-static void sample(const qopt_conv_call *call, int64_t count, uint8_t *to) {
+static void sample(const qopt_conv_call *call, uint8_t to[QOPT_SAMPLED_BYTES]) {
+  const uint8_t *granules[QOPT_SAMPLED_BYTES / QOPT_GRANULE];
   const int64_t *of = call->a.strides;
   const struct {
     int64_t length, stride;
@@ -17,14 +18,17 @@ static void sample(const qopt_conv_call *call, int64_t count, uint8_t *to) {
               {call->lengths[0], of[1], 0xBBE05633},
               {call->lengths[1], of[2], 0xA0F2EC75},
               {call->conv.channels / QOPT_GRANULE, of[3] * QOPT_GRANULE, 0x89E18285}};
-  for (uint32_t i = 0; i < count; i++, to += QOPT_GRANULE) {
+  for (uint32_t i = 0; i < QOPT_COUNT(granules); i++) {
     const uint8_t *from = call->a.codes;
     for (int axis = 0; axis < QOPT_COUNT(axes); axis++) {
       uint32_t fraction = i * axes[axis].fraction;
       from += (int64_t)((uint64_t)axes[axis].length * fraction >> 32) * axes[axis].stride;
     }
-    qopt_copy_pixels(1, from, &of[2], 1, QOPT_GRANULE, to);
+    __builtin_prefetch(from); // Other cores wrote them.
+    granules[i] = from;
   }
+  for (int i = 0; i < QOPT_COUNT(granules); i++, to += QOPT_GRANULE)
+    qopt_copy_pixels(1, granules[i], &of[2], 1, QOPT_GRANULE, to);
 }
 
 qopt_plan qopt_conv_plan_for_image(const qopt_conv_call *call, const qopt_plan *plan) {
@@ -32,6 +36,6 @@ qopt_plan qopt_conv_plan_for_image(const qopt_conv_call *call, const qopt_plan *
   if (!qopt_conv_may_split(&call->conv, plan) ||
       call->images * call->lengths[0] * call->lengths[1] == 0)
     return *plan;
-  sample(call, sizeof codes / QOPT_GRANULE, codes);
+  sample(call, codes);
   return qopt_plan_for_image_sample(plan, codes);
 }
