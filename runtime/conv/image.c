@@ -72,40 +72,46 @@ static span span_of(const qopt_conv_call *call, int i) {
                 step};
 }
 
-/// The line's first pixel in the input, or NULL if it is padding.
+static bool is_padding(const preparation *job, int64_t line) {
+  const span *down = &job->spans[0];
+  int64_t y = line % down->length - down->padding;
+  return y < 0 || y >= down->count;
+}
+
+/// The first pixel in the input of a line that is not padding.
 static const uint8_t *source_of(const preparation *job, int64_t line) {
   const qopt_conv_data *a = &job->call->a;
   const span *down = &job->spans[0];
   int64_t y = line % down->length - down->padding;
   int64_t first = line / down->length * a->strides[0] + y * down->step * a->strides[1];
-  return y < 0 || y >= down->count ? NULL : (const uint8_t *)a->codes + first * job->code_bytes;
+  return (const uint8_t *)a->codes + first * job->code_bytes;
 }
 
 static void gather_line(const preparation *job, int64_t line, uint8_t *codes) {
   const int64_t *strides = job->call->a.strides, channels = job->call->conv.channels;
   const int64_t pixel_bytes = qopt_padded_channels(channels) * job->code_bytes;
   const span *across = &job->spans[1];
-  const uint8_t *source = source_of(job, line);
-  const bool has_gaps = !source || channels != qopt_padded_channels(channels);
+  const bool has_source = !is_padding(job, line);
+  const bool has_gaps = !has_source || channels != qopt_padded_channels(channels);
   const int64_t begin = across->padding * pixel_bytes;
   const int64_t end = begin + (has_gaps ? 0 : across->count * pixel_bytes);
   const int32_t zero_point = qopt_conv_zero_point(job->call);
   memset(codes, zero_point, begin);
   memset(codes + end, zero_point, job->line_elements * job->code_bytes - end);
-  if (source)
-    qopt_copy_pixels(job->code_bytes, source, (int64_t[]){across->step * strides[2], strides[3]},
-                     across->count, channels, codes + begin);
+  if (has_source)
+    qopt_copy_pixels(job->code_bytes, source_of(job, line),
+                     (int64_t[]){across->step * strides[2], strides[3]}, across->count, channels,
+                     codes + begin);
 }
 
 static void split_line(const preparation *job, int64_t line, uint8_t *scratch) {
   const int64_t *strides = job->call->a.strides, channels = job->call->conv.channels;
   const span *across = &job->spans[1];
-  const uint8_t *codes = source_of(job, line);
-  if (!codes || across->count != across->length || across->step * strides[2] != channels ||
-      strides[3] != 1) {
+  const bool is_dense = !is_padding(job, line) && across->count == across->length &&
+                        across->step * strides[2] == channels && strides[3] == 1;
+  if (!is_dense)
     gather_line(job, line, scratch);
-    codes = scratch;
-  }
+  const uint8_t *codes = is_dense ? source_of(job, line) : scratch;
   const int64_t begin = line * job->line_elements, end = begin + across->length * channels;
   const int64_t count = job->plan->kernel->split_line(job->plan, codes, begin, end, &job->outliers);
   // The spare granule says where the last one's outliers end.

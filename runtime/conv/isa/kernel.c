@@ -161,14 +161,15 @@ static void multiply(const qopt_tiles *tiles, const qopt_tile_filters *filters, 
         if (count == known)
           multiply_group(known, tiles, tile, filters->next_codes + first * 4 * tiles->words,
                          filters->tap_bytes, space);
-      for (int t = 0; t < count; t++, tile++)
+      for (int t = 0; t < count; t++, tile++) {
         NO_UNROLL
-      for (int v = 0; v < VECTORS; v++) {
-        uint32_t *to = totals + tile * RESULTS * QOPT_STRIP + first + v * LANES;
-        if (filters->is_first_chunk)
-          add_results(space, t, v, true, to, line_stride);
-        else
-          add_results(space, t, v, false, to, line_stride);
+        for (int v = 0; v < VECTORS; v++) {
+          uint32_t *to = totals + tile * RESULTS * QOPT_STRIP + first + v * LANES;
+          if (filters->is_first_chunk)
+            add_results(space, t, v, true, to, line_stride);
+          else
+            add_results(space, t, v, false, to, line_stride);
+        }
       }
     }
   }
