@@ -104,12 +104,12 @@ int64_t qopt_direct_cost(const qopt_conv_call *call) {
 
 /// Cores differ in speed, and a quick one can help only while tasks are left.
 static int64_t choose_tile_rows(int64_t rows, int64_t strips) {
-  enum { TASKS_PER_THREAD = 8, MIN_HALVED_ROWS = 192, ROW_MULTIPLE = 12 };
+  enum { TASKS_PER_THREAD = 8, MIN_HALVED_ROWS = 192 };
   const int64_t threads = qopt_get_threads();
   int64_t height = qopt_choose_tile_rows(rows, strips);
   while (threads > 1 && height >= MIN_HALVED_ROWS &&
          qopt_ceil_div(rows, height) * strips < threads * TASKS_PER_THREAD)
-    height = qopt_round_up(height / 2, ROW_MULTIPLE);
+    height = qopt_round_up(height / 2, 2);
   return height;
 }
 

@@ -77,7 +77,7 @@ static tiling tiling_of(const qopt_conv_call *call) {
 
 /// How many windows `plan` multiplies directly in the time of one tile, as measured.
 static int64_t windows_per_tile(const qopt_plan *plan) {
-  return plan->kernel->dot == QOPT_DOT_I16 ? 5 : plan->splits_image ? 9 : 11;
+  return plan->kernel->dot == QOPT_DOT_I16 ? 5 : plan->splits_image ? 9 : 10;
 }
 
 bool qopt_winograd_pays(const qopt_conv_call *call, const qopt_plan *plan) {
