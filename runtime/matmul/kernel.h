@@ -131,6 +131,7 @@ typedef struct qopt_stage {
   const void *steps;
   int64_t step_count, segment_steps;
   qopt_fetcher fetcher;
+  const uint8_t *unsigned_codes; ///< If not NULL, the first windows still have to stage these.
   _Alignas(64) float buffer[QOPT_CHUNK_STEPS * QOPT_STRIP];
   qopt_column_terms terms[QOPT_MAX_SEGMENTS];
 } qopt_stage;

@@ -27,3 +27,15 @@ INLINE void stage_signed(int tile_columns, const qopt_plan *plan, const qopt_str
   to->step_count = at.words_left;
   to->fetcher.next = at.codes;
 }
+
+/// Without a zero point the weights need no sums, so the first windows can stage them as they go.
+/// The loads and stores then hide behind their products.
+INLINE void stage_signed_later(const qopt_plan *plan, const qopt_strip *strip, int64_t k,
+                               qopt_stage *to) {
+  const reader at = start_reading(QOPT_DECODE_INT8, plan, strip, k, 0);
+  memset(to->terms->sums, 0, sizeof to->terms->sums);
+  to->unsigned_codes = at.codes;
+  to->steps = to->buffer;
+  to->step_count = at.words_left;
+  to->fetcher.next = at.codes + at.words_left * QOPT_STRIP_WORD_BYTES;
+}

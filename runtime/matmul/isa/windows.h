@@ -19,9 +19,11 @@ INLINE void store_window_sums(int rows, const sums *sum, const float *scales, bo
   }
 }
 
-INLINE void multiply_window_tile(int rows, const qopt_stage *stage, const qopt_windows *windows,
-                                 int64_t row, int first, qopt_fetcher *fetch, float *totals) {
-  const float *steps = (const float *)stage->steps + first * QOPT_CHUNK_STEPS;
+INLINE void multiply_window_tile(int rows, bool stages, qopt_stage *stage,
+                                 const qopt_windows *windows, int64_t row, int first,
+                                 qopt_fetcher *fetch, float *totals) {
+  float *steps = (float *)stage->steps + first * QOPT_CHUNK_STEPS;
+  const uint8_t *codes = stages ? stage->unsigned_codes + first * 4 : NULL;
   const uint8_t *starts[TILE_ROWS];
   sums sum;
   UNROLL
@@ -40,8 +42,13 @@ INLINE void multiply_window_tile(int rows, const qopt_stage *stage, const qopt_w
     do {
       u32v w[MAX_VECTORS];
       UNROLL
-      for (int v = 0; v < TILE_VECTORS; v++, steps += LANES)
-        w[v] = load(steps);
+      for (int v = 0; v < TILE_VECTORS; v++, steps += LANES) {
+        w[v] = stages ? load(codes + v * LANES * 4) ^ 0x80808080 : load(steps);
+        if (stages)
+          store(steps, w[v]);
+      }
+      if (stages)
+        codes += QOPT_STRIP_WORD_BYTES;
       UNROLL
       for (int r = 0; r < rows; r++) {
         u32v element = splat(qopt_code_at(32, starts[r] + at, 0));
@@ -59,21 +66,31 @@ INLINE void multiply_window_tile(int rows, const qopt_stage *stage, const qopt_w
     store_window_sums(rows, &sum, stage->terms->scales + first, false, totals);
 }
 
+INLINE int64_t multiply_some_windows(bool stages, qopt_stage *stage, const qopt_windows *windows,
+                                     int64_t row, qopt_fetcher *fetch, float *totals) {
+  const int64_t rows = tile_height(windows->count - row);
+  for (int first = 0; first < QOPT_STRIP; first += TILE_COLUMNS) {
+    float *to = totals + row * QOPT_STRIP + first;
+    if (rows == TILE_ROWS)
+      multiply_window_tile(TILE_ROWS, stages, stage, windows, row, first, fetch, to);
+    else if (rows == 4)
+      multiply_window_tile(4, stages, stage, windows, row, first, fetch, to);
+    else
+      multiply_window_tile(2, stages, stage, windows, row, first, fetch, to);
+  }
+  return rows;
+}
+
 static void multiply_windows(const qopt_plan *plan, qopt_stage *stage, const qopt_windows *windows,
                              void *totals) {
   (void)plan;
   qopt_fetcher fetch = stage->fetcher;
-  for (int64_t row = 0, rows; row < windows->count; row += rows) {
-    rows = tile_height(windows->count - row);
-    for (int first = 0; first < QOPT_STRIP; first += TILE_COLUMNS) {
-      float *to = (float *)totals + row * QOPT_STRIP + first;
-      if (rows == TILE_ROWS)
-        multiply_window_tile(TILE_ROWS, stage, windows, row, first, &fetch, to);
-      else if (rows == 4)
-        multiply_window_tile(4, stage, windows, row, first, &fetch, to);
-      else
-        multiply_window_tile(2, stage, windows, row, first, &fetch, to);
-    }
+  int64_t row = 0;
+  if (QOPT_DOT == QOPT_DOT_I8 && stage->unsigned_codes) {
+    row = multiply_some_windows(true, stage, windows, 0, &fetch, totals);
+    stage->unsigned_codes = NULL;
   }
+  while (row < windows->count)
+    row += multiply_some_windows(false, stage, windows, row, &fetch, totals);
   stage->fetcher = fetch;
 }
