@@ -221,8 +221,13 @@ MlirValue emit_narrow(qopt_emitter *e, MlirValue x, qopt_format format) {
 
 static MlirValue float_to_int(qopt_emitter *e, MlirValue x, qopt_format to) {
   bool is_wide = to == QOPT_I64;
-  if (!is_wide && qopt_same(element_of(x), e->f32) && lanes_of(x) >= 4)
-    return emit_narrow(e, emit_x86_truncate(e, x), to);
+  if (!is_wide && qopt_same(element_of(x), e->f32) && lanes_of(x) >= 4) {
+    MlirOperation source = qopt_producer(x);
+    bool is_rounded =
+        qopt_present(source) && qopt_kind_named(qopt_op_name(source)) == QOPT_OP_ROUNDEVEN;
+    return emit_narrow(
+        e, is_rounded ? emit_x86_round(e, qopt_operand(source, 0)) : emit_x86_truncate(e, x), to);
+  }
   MlirValue fits = emit_compare(e, QOPT_CMPF_LT, emit_unary(e, "math.absf", x),
                                 real_like(e, x, is_wide ? 0x1p63 : 0x1p31));
   MlirValue whole = emit_as(e, "arith.fptosi", x, register_type(e, to));

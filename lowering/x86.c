@@ -24,15 +24,27 @@ static MlirValue usual_rounding(qopt_emitter *e) {
   return emit_int(e, e->i32, 4);
 }
 
-static MlirValue to_integers(qopt_emitter *e, MlirValue x, MlirValue unused) {
-  (void)unused;
+/// `names` are the intrinsics for 4, 8 and 16 lanes.
+static MlirValue to_integers(qopt_emitter *e, MlirValue x, const char *const names[3]) {
   MlirType type = shaped_like(x, e->i32);
-  if (lanes_of(x) == 4)
-    return emit_runtime_call(e, "llvm.x86.sse2.cvttps2dq", type, QOPT_VALUES(x));
-  if (lanes_of(x) == 8)
-    return emit_runtime_call(e, "llvm.x86.avx.cvtt.ps2dq.256", type, QOPT_VALUES(x));
-  return emit_runtime_call(e, "llvm.x86.avx512.mask.cvttps2dq.512", type,
+  if (lanes_of(x) < 16)
+    return emit_runtime_call(e, names[lanes_of(x) / 8], type, QOPT_VALUES(x));
+  return emit_runtime_call(e, names[2], type,
                            QOPT_VALUES(x, emit_int(e, type, 0), every_lane(e), usual_rounding(e)));
+}
+
+static MlirValue toward_zero(qopt_emitter *e, MlirValue x, MlirValue unused) {
+  (void)unused;
+  static const char *const names[] = {"llvm.x86.sse2.cvttps2dq", "llvm.x86.avx.cvtt.ps2dq.256",
+                                      "llvm.x86.avx512.mask.cvttps2dq.512"};
+  return to_integers(e, x, names);
+}
+
+static MlirValue to_nearest(qopt_emitter *e, MlirValue x, MlirValue unused) {
+  (void)unused;
+  static const char *const names[] = {"llvm.x86.sse2.cvtps2dq", "llvm.x86.avx.cvt.ps2dq.256",
+                                      "llvm.x86.avx512.mask.cvtps2dq.512"};
+  return to_integers(e, x, names);
 }
 
 static MlirValue scale(qopt_emitter *e, MlirValue x, MlirValue y) {
@@ -41,7 +53,11 @@ static MlirValue scale(qopt_emitter *e, MlirValue x, MlirValue y) {
 }
 
 MlirValue emit_x86_truncate(qopt_emitter *e, MlirValue x) {
-  return by_register(e, to_integers, x, x);
+  return by_register(e, toward_zero, x, x);
+}
+
+MlirValue emit_x86_round(qopt_emitter *e, MlirValue x) {
+  return by_register(e, to_nearest, x, x);
 }
 
 MlirValue emit_x86_scale(qopt_emitter *e, MlirValue x, MlirValue y) {

@@ -190,15 +190,17 @@ static MlirValue expand_quantize(qopt_builder *b, MlirValue x, qopt_quantized q)
   x = apply_scale(b, x, &q);
   if (qopt_format_is_float(quantizer->format))
     return qopt_cast_with(b, x, quantizer->format, quantizer->saturate, quantizer->wrap_nan);
-  if (quantizer->zero_point != QOPT_BEFORE_ROUNDING)
+  double min, max;
+  qopt_quantizer_code_range(quantizer, &min, &max);
+  // Rounding commutes with a clamp to whole numbers, and next to the cast it costs nothing.
+  const bool rounds_first =
+      qopt_present(q.zero_point) && quantizer->zero_point != QOPT_BEFORE_ROUNDING;
+  if (rounds_first)
     x = qopt_unary(b, QOPT_OP_ROUNDEVEN, x);
   if (qopt_present(q.zero_point))
     x = qopt_binary(b, QOPT_OP_ADDF, x, spread(b, &q, q.zero_point, x));
-  if (quantizer->zero_point == QOPT_BEFORE_ROUNDING)
-    x = qopt_unary(b, QOPT_OP_ROUNDEVEN, x);
-  double min, max;
-  qopt_quantizer_code_range(quantizer, &min, &max);
-  return qopt_cast(b, qopt_clamp(b, x, min, max), quantizer->format);
+  x = qopt_clamp(b, x, min, max);
+  return qopt_cast(b, rounds_first ? x : qopt_unary(b, QOPT_OP_ROUNDEVEN, x), quantizer->format);
 }
 
 static MlirValue expand(qopt_builder *b, MlirOperation op) {
