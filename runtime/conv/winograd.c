@@ -89,11 +89,12 @@ bool qopt_winograd_pays(const qopt_conv_call *call, const qopt_plan *plan) {
 // ---- Running ----
 
 typedef struct convolution {
+  const qopt_conv_call *call;
   const qopt_plan *plan;
   const qopt_tile_kernel *kernel;
   const uint8_t *packed;
   qopt_layout layout;
-  qopt_image image;
+  qopt_image image; ///< Without padding.
   tiling tiling;
   int64_t words, chunks; ///< Of one pixel's channels.
   float row_scales[BATCH_ROWS];
@@ -104,6 +105,7 @@ typedef struct block {
   int64_t first_tile, count;
   uint32_t *steps, *totals;
   void *kernel_scratch, *strip_scratch;
+  uint8_t *padding; ///< One pixel.
 } block;
 
 /// The first result of a tile.
@@ -132,19 +134,25 @@ static qopt_tiles chunk_of(const convolution *job, const block *work, int64_t ch
                       first_word(job, chunk + 1) - first_word(job, chunk), stride};
 }
 
-static void transform_block(const convolution *job, const block *work) {
+static void find_pixels(const convolution *job, place at, const uint8_t *padding,
+                        const uint8_t **pixels) {
   const qopt_image *image = &job->image;
-  const int64_t *places = image->call->places;
+  const int64_t *lengths = job->call->lengths;
+  const int64_t top = at.y - job->call->conv.axes[0].padding_before;
+  const int64_t left = at.x - job->call->conv.axes[1].padding_before;
+  for (int64_t y = top; y < top + INPUTS; y++)
+    for (int64_t x = left; x < left + INPUTS; x++)
+      *pixels++ = y < 0 || y >= lengths[0] || x < 0 || x >= lengths[1]
+                      ? padding
+                      : image->data + at.image * image->image_bytes + y * image->place_bytes[0] +
+                            x * image->place_bytes[1];
+}
+
+static void transform_block(const convolution *job, const block *work) {
   const uint8_t flip = 128 - job->plan->a.codes->offset;
   for (int64_t tile = 0; tile < work->count; tile++) {
-    place at = place_of(job, work->first_tile + tile);
     const uint8_t *pixels[QOPT_TILE_POINTS];
-    // Past the edge any pixel will do, since only results that are dropped depend on it.
-    for (int y = 0; y < INPUTS; y++)
-      for (int x = 0; x < INPUTS; x++)
-        pixels[y * INPUTS + x] = image->data + at.image * image->image_bytes +
-                                 qopt_min(at.y + y, places[0] + 1) * image->place_bytes[0] +
-                                 qopt_min(at.x + x, places[1] + 1) * image->place_bytes[1];
+    find_pixels(job, place_of(job, work->first_tile + tile), work->padding, pixels);
     for (int64_t chunk = 0; chunk < job->chunks; chunk++) {
       qopt_tiles to = chunk_of(job, work, chunk);
       job->kernel->transform(pixels, first_word(job, chunk), flip, &to, tile);
@@ -155,7 +163,7 @@ static void transform_block(const convolution *job, const block *work) {
 /// Each line of a batch of tiles that lie side by side is a run of the result's rows.
 static void deliver_block(const convolution *job, const block *work, const qopt_strip *strip,
                           int64_t column) {
-  const qopt_conv_call *call = job->image.call;
+  const qopt_conv_call *call = job->call;
   for (int64_t tile = 0, count; tile < work->count; tile += count) {
     place at = place_of(job, work->first_tile + tile);
     int64_t width =
@@ -174,7 +182,7 @@ static void deliver_block(const convolution *job, const block *work, const qopt_
 static void multiply_block(const convolution *job, const block *work, const qopt_strip *strip) {
   qopt_tile_filters filters = {.next_codes = strip->codes,
                                .tap_bytes = job->words * QOPT_STRIP_WORD_BYTES,
-                               .zero_point = qopt_conv_zero_point(job->image.call) +
+                               .zero_point = qopt_conv_zero_point(job->call) +
                                              job->plan->a.codes->offset - 128};
   for (int64_t chunk = 0; chunk < job->chunks; chunk++) {
     qopt_tiles tiles = chunk_of(job, work, chunk);
@@ -191,12 +199,17 @@ static bool allocate(const convolution *job, block *work) {
   const size_t totals = job->chunks * QOPT_TILE_POINTS * point_stride(tiles) * sizeof *work->steps;
   const size_t kernel = totals + tiles * RESULTS * RESULTS * QOPT_STRIP_WORD_BYTES;
   const size_t strip = kernel + job->kernel->scratch_bytes;
-  uint8_t *space =
-      qopt_workspace(QOPT_WORKSPACE_WORKER, strip + qopt_strip_scratch_bytes(&job->layout));
-  if (space)
-    *work = (block){
-        .steps = (uint32_t *)space, (uint32_t *)(space + totals), space + kernel, space + strip};
-  return space;
+  const size_t padding = strip + qopt_strip_scratch_bytes(&job->layout);
+  uint8_t *space = qopt_workspace(QOPT_WORKSPACE_WORKER, padding + job->words * 4);
+  if (!space)
+    return false;
+  *work = (block){.steps = (uint32_t *)space,
+                  (uint32_t *)(space + totals),
+                  space + kernel,
+                  space + strip,
+                  space + padding};
+  memset(work->padding, qopt_conv_zero_point(job->call), job->words * 4);
+  return true;
 }
 
 static void run_blocks(void *context, qopt_tasks *tasks) {
@@ -221,15 +234,26 @@ static void run_blocks(void *context, qopt_tasks *tasks) {
   }
 }
 
+/// The 1 x 1 convolution of the same image.
+static qopt_conv_call without_padding(qopt_conv_call call) {
+  for (int i = 0; i < 2; i++) {
+    call.conv.axes[i] = (struct qopt_conv_axis){.size = 1, .stride = 1, .dilation = 1};
+    call.places[i] = call.lengths[i];
+  }
+  return call;
+}
+
 qopt_status qopt_convolve_by_winograd(const qopt_conv_call *call, const qopt_plan *plan,
                                       qopt_isa isa, const void *packed) {
-  convolution job = {plan,
+  convolution job = {call,
+                     plan,
                      choose_kernel(isa),
                      packed,
                      qopt_layout_of(&call->conv.matmul),
                      .tiling = tiling_of(call),
                      .words = words_of(&call->conv)};
-  QOPT_TRY(qopt_image_prepare(call, NULL, &job.image));
+  const qopt_conv_call unpadded = without_padding(*call);
+  QOPT_TRY(qopt_image_prepare(&unpadded, NULL, &job.image));
   job.chunks = qopt_ceil_div(job.words, QOPT_TILE_CHUNK_WORDS);
   for (int row = 0; row < BATCH_ROWS; row++)
     job.row_scales[row] = plan->a_scaling == QOPT_SCALE_TOTALS ? qopt_conv_scale(call) : 1;
