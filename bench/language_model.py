@@ -69,8 +69,9 @@ def in_format(name: str, is_small: bool) -> Any:
 
 
 def text(count: int, is_small: bool) -> Tensor:
-    """The first tokens of two chapters of the Python reference, which every Python carries."""
+    """The first tokens of four chapters of the Python reference, which every Python carries."""
     if is_small:
         return torch.randint(512, (1, count), generator=torch.Generator().manual_seed(0))
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(MODEL)
-    return torch.tensor([tokenizer.encode(topics["objects"] + topics["execmodel"])[:count]])
+    chapters = "".join(topics[name] for name in ("objects", "execmodel", "types", "specialnames"))
+    return torch.tensor([tokenizer.encode(chapters, verbose=False)[:count]])

@@ -10,22 +10,28 @@ from bench import language_model, pytorch
 
 FORMATS = ("bf16", "fp8", "int8", "mxfp8", "mxfp4", "nvfp4", "da8w4")
 TOKENS = 1024
+PASSAGES = 16  # On one alone, flipped codes move even eager's figure by more than the tolerance.
 TOLERANCE = 0.01
 
 
-def perplexity(model: Any, tokens: Tensor) -> float:
-    logits = model(tokens[:, :-1], use_cache=False).logits[0]
-    return torch.nn.functional.cross_entropy(logits.float(), tokens[0, 1:]).exp().item()
+def loss(model: Any, passage: Tensor) -> Tensor:
+    logits = model(passage[None, :-1], use_cache=False).logits[0]
+    return torch.nn.functional.cross_entropy(logits.float(), passage[1:])
+
+
+def perplexity(model: Any, passages: Tensor) -> float:
+    return torch.stack([loss(model, passage) for passage in passages]).mean().exp().item()
 
 
 def main() -> bool:
-    tokens, agrees = language_model.text(TOKENS + 1, is_small=False), True
+    text = language_model.text(PASSAGES * (TOKENS + 1), is_small=False)
+    passages, agrees = text.view(PASSAGES, TOKENS + 1), True
     print("| format | eager | qopt | difference |\n|---|---|---|---|")
     for name in sys.argv[1:] or FORMATS:
         torch.compiler.reset()
         model = language_model.in_format(name, is_small=False)
-        eager = perplexity(model, tokens)
-        compiled = perplexity(pytorch.compile_whole(model, "qopt", strict=True), tokens)
+        eager = perplexity(model, passages)
+        compiled = perplexity(pytorch.compile_whole(model, "qopt", strict=True), passages)
         print(
             f"| {name} | {eager:.2f} | {compiled:.2f} | {compiled / eager - 1:+.2%} |", flush=True
         )
