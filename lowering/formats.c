@@ -222,7 +222,7 @@ MlirValue emit_narrow(qopt_emitter *e, MlirValue x, qopt_format format) {
 static MlirValue float_to_int(qopt_emitter *e, MlirValue x, qopt_format to) {
   bool is_wide = to == QOPT_I64;
   if (!is_wide && qopt_same(element_of(x), e->f32) && lanes_of(x) >= 4) {
-    MlirOperation source = qopt_producer(x);
+    MlirOperation source = qopt_producer(x); // On vectors, which qopt_kind does not know.
     bool is_rounded =
         qopt_present(source) && qopt_kind_named(qopt_op_name(source)) == QOPT_OP_ROUNDEVEN;
     return emit_narrow(

@@ -182,7 +182,7 @@ struct qopt_kernel {
   /// For oneDNN: makes staged bytes signed, and adds to `totals` all but the sums of products.
   void (*swap_signs)(qopt_stage *stage, const qopt_rows *rows, void *totals);
   /// For convolutions, whose chunks are one segment. Bytes are staged signed, for an image of
-  /// unsigned bytes with that zero point.
+  /// unsigned bytes with that zero point. That may be left to the first multiply_windows.
   void (*stage_for_image)(const qopt_plan *plan, const qopt_strip *strip, int64_t k, int64_t rows,
                           uint32_t zero_point, qopt_stage *stage);
   void (*multiply_windows)(const qopt_plan *plan, qopt_stage *stage, const qopt_windows *windows,

@@ -148,7 +148,6 @@ static void stage(const qopt_plan *plan, const qopt_strip *strip, int64_t k, int
 
 static void stage_for_image(const qopt_plan *plan, const qopt_strip *strip, int64_t k, int64_t rows,
                             uint32_t zero_point, qopt_stage *to) {
-  to->unsigned_codes = NULL;
   if (QOPT_DOT == QOPT_DOT_I8 && zero_point == 0)
     stage_signed_later(plan, strip, k, to);
   else if (QOPT_DOT == QOPT_DOT_I8)

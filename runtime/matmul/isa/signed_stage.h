@@ -23,6 +23,7 @@ INLINE void stage_signed(int tile_columns, const qopt_plan *plan, const qopt_str
   UNROLL
   for (int v = 0; v < QOPT_STRIP / LANES; v++)
     store(to->terms->sums + v * LANES, whole_sums(sums[v]) * -zero_point);
+  to->unsigned_codes = NULL;
   to->steps = to->buffer;
   to->step_count = at.words_left;
   to->fetcher.next = at.codes;
