@@ -13,7 +13,7 @@ enum {
   RESULTS = QOPT_TILE_RESULTS,
   INPUTS = QOPT_TILE_INPUTS,
   BATCH_ROWS = 7 * RESULTS, ///< They are finished and delivered together, while they are in L1.
-  MAX_BLOCK_TILES = 64,
+  MAX_BLOCK_TILES = 32,     ///< Larger blocks were slower for one image, as measured.
   FILTER_COST = 3, ///< Transforming a strip takes as long as multiplying it by this many tiles.
 };
 
