@@ -1,7 +1,9 @@
 """The C API of include/qopt, through ctypes. Each library is loaded when it is first needed."""
 
+import contextlib
 import ctypes
 import functools
+import importlib.machinery
 import os
 from collections.abc import Callable
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_size_t, c_void_p
@@ -112,13 +114,32 @@ def _find(name: str) -> Path:
     build = Path(os.environ.get("QOPT_BUILD_DIR") or package.parent.parent / "build")
     folders = (package / "lib", build / "lib")
     for folder in folders:
-        for path in sorted(folder.glob(f"{name}.so*")):
+        # The versioned name comes first: in a wheel, the plain one is a script for the linker.
+        for path in sorted(folder.glob(f"{name}.so*"), reverse=True):
             return path
     raise FileError(f"{name}.so is not in {folders[0]} or {folders[1]}; run tools/dev build")
 
 
+def _load_openmp() -> None:
+    """Loads the OpenMP that PyTorch has or would get, so that both share one pool of threads.
+
+    Later libraries bind to it by name. If there is none, the runtime finds the wheel's own copy.
+    """
+    name = "libgomp.so.1"
+    choices = [(name, os.RTLD_NOLOAD)]
+    if torch := importlib.machinery.PathFinder.find_spec("torch"):
+        choices += [
+            (f"{folder}/lib/{name}", 0) for folder in torch.submodule_search_locations or ()
+        ]
+    for choice, mode in [*choices, (name, 0)]:
+        with contextlib.suppress(OSError):
+            ctypes.CDLL(choice, mode)
+            return
+
+
 def _load(name: str, prototypes: _Prototypes) -> ctypes.CDLL:
     path = _find(name)
+    _load_openmp()
     try:
         library = ctypes.CDLL(str(path))
     except OSError as error:
