@@ -29,12 +29,6 @@ if(TARGET qopt_onednn)
   install(DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/qopt DESTINATION lib OPTIONAL)
 endif()
 
-if(SKBUILD)
-  foreach(tool IN LISTS tools)
-    install(PROGRAMS tools/launch.py DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME ${tool})
-  endforeach()
-endif()
-
 install(TARGETS ${libraries} EXPORT qopt DESTINATION lib INCLUDES DESTINATION include)
 install(FILES ${headers} DESTINATION include/qopt)
 install(EXPORT qopt NAMESPACE qopt:: FILE qopt-targets.cmake DESTINATION lib/cmake/qopt)

@@ -40,10 +40,6 @@ def stage_package(stage: Path) -> Path:
     shutil.unpack_archive(python_only, stage, "zip")
     (info,) = stage.glob("*.dist-info")
     run("cmake", "--install", BUILD, "--strip", "--prefix", stage / "qopt")
-    scripts = info.with_suffix(".data") / "scripts"
-    scripts.mkdir(parents=True, exist_ok=True)
-    for tool in (stage / "qopt/bin").iterdir():
-        Path(shutil.copy(ROOT / "tools/launch.py", scripts / tool.name)).chmod(0o755)
     # A wheel cannot hold links. `-lqopt` reads these scripts instead.
     for link in [path for path in (stage / "qopt/lib").iterdir() if path.is_symlink()]:
         target = link.readlink()
@@ -120,22 +116,22 @@ def describe_onednn(stage: Path, version: str) -> Path:
     return info
 
 
-def pack(info: Path, compression: int) -> Path:
+def pack(info: Path, compression: int, tag: str = TAG) -> Path:
     """Packs the folder that holds `info` into a wheel beside that folder."""
     (info / "WHEEL").write_text(
-        f"Wheel-Version: 1.0\nGenerator: qopt\nRoot-Is-Purelib: false\nTag: {TAG}\n"
+        f"Wheel-Version: 1.0\nGenerator: qopt\nRoot-Is-Purelib: false\nTag: {tag}\n"
     )
-    wheel = info.parent.with_name(f"{info.stem}-{TAG}.whl")
+    wheel = info.parent.with_name(f"{info.stem}-{tag}.whl")
     with WheelFile(wheel, "w", compression=compression) as archive:
         archive.write_files(str(info.parent))
     return wheel
 
 
-def repair(info: Path, *options: str) -> Path:
+def repair(info: Path) -> Path:
     """Has auditwheel bundle the small libraries, check every symbol and choose the tag."""
     plain = pack(info, zipfile.ZIP_STORED)
     folder = plain.with_suffix("")
-    run(sys.executable, "-m", "auditwheel", "repair", *options, "--wheel-dir", folder, plain)
+    run(sys.executable, "-m", "auditwheel", "repair", "--wheel-dir", folder, plain)
     (wheel,) = folder.iterdir()
     return wheel
 
@@ -154,8 +150,9 @@ def make_wheels(work: Path, onednn: bool, shared_mlir: bool) -> list[Path]:
         sys.exit(f"the wheel has {wheel.stat().st_size} bytes, and the limit is {MAX_BYTES}")
     if not onednn:
         return [wheel]
-    second_info = describe_onednn(second_stage, info.stem.removeprefix("qopt-"))
-    return [wheel, repair(second_info, "--exclude=libqopt_runtime.so.1", "--exclude=libgomp.so.1")]
+    # auditwheel would demand oneDNN's libstdc++ of the system, although the wheel has its own.
+    _, version, tag = wheel.stem.split("-", 2)
+    return [wheel, pack(describe_onednn(second_stage, version), zipfile.ZIP_DEFLATED, tag)]
 
 
 def main() -> None:
