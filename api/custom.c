@@ -91,8 +91,10 @@ static qopt_status compile_pdll(const char *path, char **pdl) {
   close(streams[1]);
   qopt_status status = QOPT_OK;
   if (error)
-    status = qopt_fail(QOPT_IO_ERROR, "%s: PDLL needs %s, which cannot be run: %s", path,
-                       QOPT_MLIR_PDLL, strerror(error));
+    status = qopt_fail(QOPT_IO_ERROR,
+                       "%s: PDLL needs %s, which cannot be run: %s. Install Debian's "
+                       "mlir-22-tools, or give the PDL that 'mlir-pdll -x mlir' writes",
+                       path, QOPT_MLIR_PDLL, strerror(error));
   else if (exit_status != 0 || errors)
     status = qopt_fail(QOPT_INVALID_ARGUMENT, "%s: mlir-pdll failed:\n%.*s", path,
                        (int)arrlen(errors), errors ? errors : "");

@@ -128,8 +128,10 @@ static qopt_status link_shared(const char *object, const char *output, const cha
     error = qopt_run(arguments, NULL, &exit_status);
   }
   if (error)
-    return qopt_fail(QOPT_IO_ERROR, "%s: cannot run a linker (ld or ld.lld): %s", path,
-                     strerror(error));
+    return qopt_fail(QOPT_IO_ERROR,
+                     "%s: cannot run a linker (ld or ld.lld): %s. Saving a library needs one; "
+                     "install binutils or lld",
+                     path, strerror(error));
   return exit_status ? qopt_fail(QOPT_IO_ERROR, "%s: %s failed to link it", path, arguments[0])
                      : QOPT_OK;
 }
