@@ -40,7 +40,8 @@ find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 
 # The public headers use DLPack, so they carry a copy of its header.
-find_file(QOPT_DLPACK_HEADER dlpack/dlpack.h HINTS ${QOPT_ENV}/include
+file(GLOB site_packages ${QOPT_ENV}/lib/python3*/site-packages)
+find_file(QOPT_DLPACK_HEADER dlpack/dlpack.h HINTS ${QOPT_ENV}/include ${site_packages}
           PATH_SUFFIXES tvm_ffi/include REQUIRED)
 configure_file(${QOPT_DLPACK_HEADER} ${PROJECT_BINARY_DIR}/include/qopt/dlpack.h COPYONLY)
 
