@@ -1,0 +1,8 @@
+# A stand-in for NVIDIA's driver, which interprets PTX. It shares no code with qopt.
+add_library(standin SHARED
+  decode.c decode_arithmetic.c driver.c floats.c global_memory.c integers.c launch.c numbers.c
+  operands.c parse.c shared_memory.c thread.c tokens.c)
+set_target_properties(standin PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_compile_options(standin PRIVATE -O2)
+target_link_libraries(standin PRIVATE m Threads::Threads)
