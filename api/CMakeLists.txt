@@ -1,6 +1,6 @@
 add_library(qopt SHARED
   check.c files.c input.c leeway.c library.c output.c pipeline.c program.c reference_module.c report.c
-  cache.c custom.c error_report.c progress.c report_html.c trial.c)
+  borrowed.c cache.c custom.c error_report.c progress.c report_html.c trial.c)
 qopt_embed(qopt report.css qopt_report_style)
 get_property(components GLOBAL PROPERTY QOPT_COMPONENTS)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

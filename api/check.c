@@ -7,6 +7,7 @@
 #include "api/trial.h"
 #include "dialect/reference.h"
 #include "dialect/window.h"
+#include "runtime/float_mode.h"
 #include "runtime/tensor.h"
 
 #include <inttypes.h>
@@ -213,6 +214,7 @@ static qopt_status check(checker *c, qopt_program *graph, const char *name, cons
 
 qopt_status qopt_program_check(qopt_program *program, const char *entry, const DLTensor *inputs,
                                int num_inputs, qopt_write_fn write, void *user) {
+  QOPT_USE_DEFAULT_FLOAT_MODE();
   qopt_program *graph;
   QOPT_TRY(qopt_program_fork(program, &graph));
   checker c = {write, user};

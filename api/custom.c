@@ -139,7 +139,7 @@ qopt_status qopt_program_add_patterns(qopt_program *program, qopt_pipeline_point
                                       const char *path) {
   const void *data;
   size_t size;
-  QOPT_TRY(qopt_file_map(program->context, path, &data, &size));
+  QOPT_TRY(qopt_file_read(program->context, path, &data, &size));
   const char *extension = strrchr(path, '.');
   bool is_pdll = extension && strcmp(extension, ".pdll") == 0;
   char *pdl = NULL;

@@ -3,6 +3,7 @@
 #include "api/trial.h"
 #include "dialect/constant.h"
 #include "passes/error_probes.h"
+#include "runtime/float_mode.h"
 #include "runtime/stopwatch.h"
 #include "runtime/tensor.h"
 
@@ -143,6 +144,7 @@ qopt_status qopt_program_measure_error(qopt_program *program, const char *entry,
                                        const DLTensor *inputs, int num_inputs,
                                        const qopt_original_weight *originals, int num_originals,
                                        qopt_write_fn write, void *user) {
+  QOPT_USE_DEFAULT_FLOAT_MODE();
   measurement m = {entry, inputs, num_inputs, originals, num_originals};
   qopt_program *graph;
   QOPT_TRY(check_originals(&m));

@@ -1,5 +1,6 @@
 #include "api/files.h"
 
+#include "import/source.h"
 #include "runtime/status.h"
 
 #include <errno.h>
@@ -7,7 +8,6 @@
 #include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -16,53 +16,36 @@ static qopt_status io_error(const char *action, const char *path, int error) {
   return qopt_fail(QOPT_IO_ERROR, "%s: cannot %s: %s", path, action, strerror(error));
 }
 
-typedef struct mapping {
-  void *data;
-  size_t size;
-} mapping;
-
-static void unmap(void *object) {
-  mapping *map = object;
-  if (map->data != MAP_FAILED)
-    munmap(map->data, map->size);
-  free(map);
-}
-
-static void free_array(void *array) {
-  arrfree(array);
-}
-
-/// For what cannot be mapped: pipes and empty files.
-static int read_all(qopt_context *context, int descriptor, const void **data, size_t *size) {
-  char *bytes = NULL, chunk[1 << 14];
-  ssize_t count;
-  while ((count = read(descriptor, chunk, sizeof chunk)) > 0)
-    qopt_append_text(mlirStringRefCreate(chunk, count), &bytes);
-  int error = count < 0 ? errno : 0;
-  *size = arrlenu(bytes);
-  *data = bytes ? qopt_context_own(context, bytes, free_array) : "";
-  return error;
-}
-
-qopt_status qopt_file_map(qopt_context *context, const char *path, const void **data,
-                          size_t *size) {
+qopt_status qopt_file_read(qopt_context *context, const char *path, const void **data,
+                           size_t *size) {
   int descriptor = open(path, O_RDONLY | O_CLOEXEC);
   if (descriptor < 0)
     return io_error("open", path, errno);
-  struct stat info;
-  int error = fstat(descriptor, &info) ? errno : 0;
-  if (!error && S_ISREG(info.st_mode) && info.st_size > 0) {
-    mapping *map = qopt_context_own(context, malloc(sizeof *map), unmap);
-    if (map) {
-      *size = map->size = info.st_size;
-      *data = map->data = mmap(NULL, map->size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    }
-    error = !map || map->data == MAP_FAILED ? errno : 0;
-  } else if (!error) {
-    error = read_all(context, descriptor, data, size);
-  }
+  const qopt_source *source;
+  int error = qopt_source_read(context, descriptor, path, &source);
   close(descriptor);
-  return error ? io_error("read", path, error) : QOPT_OK;
+  if (error == ENOMEM)
+    return qopt_fail(QOPT_OUT_OF_MEMORY, "%s: cannot read: out of memory", path);
+  if (error)
+    return io_error("read", path, error);
+  *data = source->data;
+  *size = source->size;
+  return QOPT_OK;
+}
+
+qopt_status qopt_file_check_not_source(const qopt_context *context, const char *path) {
+  struct stat target, read;
+  if (stat(path, &target) != 0)
+    return QOPT_OK;
+  qopt_source **sources = qopt_list_sources(context);
+  bool is_source = false;
+  for (ptrdiff_t i = 0; i < arrlen(sources); i++)
+    is_source |= sources[i]->path && stat(sources[i]->path, &read) == 0 &&
+                 read.st_dev == target.st_dev && read.st_ino == target.st_ino;
+  arrfree(sources);
+  return is_source ? qopt_fail(QOPT_INVALID_ARGUMENT,
+                               "%s: the output would replace a file that is being compiled", path)
+                   : QOPT_OK;
 }
 
 qopt_status qopt_file_begin(qopt_pending_file *file, const char *path) {

@@ -1,4 +1,4 @@
-// Reading files in place, writing them whole or not at all, and running other programs.
+// Reading files, writing them whole or not at all, and running other programs.
 #pragma once
 
 #include "dialect/context.h"
@@ -6,9 +6,11 @@
 #include <limits.h>
 #include <stdio.h>
 
-/// Maps the file for as long as the context lives.
-QOPT_MUST_USE qopt_status qopt_file_map(qopt_context *context, const char *path, const void **data,
-                                        size_t *size);
+/// Reads the whole file into memory that the context owns.
+QOPT_MUST_USE qopt_status qopt_file_read(qopt_context *context, const char *path, const void **data,
+                                         size_t *size);
+/// Fails if `path` is, under any name, a file that has been read into the context.
+QOPT_MUST_USE qopt_status qopt_file_check_not_source(const qopt_context *context, const char *path);
 
 /// A file being written under a temporary name beside its own.
 typedef struct qopt_pending_file {

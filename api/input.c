@@ -5,7 +5,8 @@
 #include "dialect/verify.h"
 #include "import/mlir.h"
 #include "import/onnx.h"
-#include "runtime/memory.h"
+#include "import/source.h"
+#include "runtime/float_mode.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -79,11 +80,13 @@ static qopt_status adopt(qopt_program *program, MlirModule module, bool is_parse
 
 static qopt_status read_graph(qopt_program *program, qopt_input_kind kind, const char *name,
                               bool is_file, const void *data, size_t size) {
+  QOPT_USE_DEFAULT_FLOAT_MODE();
   if (qopt_present(program->module))
     return qopt_fail(QOPT_INVALID_ARGUMENT, "%s: the program has already read a graph", name);
   MlirModule module = {NULL};
   arrfree(program->errors);
   program->reading = name;
+  program->has_read_mlir = kind == QOPT_INPUT_MLIR;
   qopt_status status = import(program, kind, name, is_file, data, size, &module);
   if (status == QOPT_OK)
     status = adopt(program, module, kind == QOPT_INPUT_MLIR);
@@ -92,6 +95,7 @@ static qopt_status read_graph(qopt_program *program, qopt_input_kind kind, const
 }
 
 qopt_status qopt_program_read_module(qopt_program *program, MlirModule module) {
+  QOPT_USE_DEFAULT_FLOAT_MODE();
   if (qopt_present(program->module))
     return qopt_fail(QOPT_INVALID_ARGUMENT, "the program has already read a graph");
   if (!qopt_present(module) || !qopt_same(mlirModuleGetContext(module), program->context->mlir))
@@ -106,12 +110,9 @@ qopt_status qopt_program_read(qopt_program *program, qopt_input_kind kind, const
                               const void *data, size_t size) {
   if (kind != QOPT_INPUT_PT2)
     return read_graph(program, kind, name, false, data, size);
-  void *copy = qopt_context_own(program->context, qopt_allocate(size), free); // For its weights.
-  if (!copy)
-    return QOPT_OUT_OF_MEMORY;
-  if (size > 0)
-    memcpy(copy, data, size);
-  return read_graph(program, kind, name, false, copy, size);
+  const qopt_source *copy = qopt_source_copy(program->context, data, size); // For its weights.
+  return copy ? read_graph(program, kind, name, false, copy->data, size)
+              : qopt_fail(QOPT_OUT_OF_MEMORY, "%s: cannot read: out of memory", name);
 }
 
 qopt_status qopt_program_read_file(qopt_program *program, const char *path) {
@@ -124,7 +125,7 @@ qopt_status qopt_program_read_file(qopt_program *program, const char *path) {
                {".onnx", QOPT_INPUT_ONNX}};
   const void *data;
   size_t size;
-  QOPT_TRY(qopt_file_map(program->context, path, &data, &size));
+  QOPT_TRY(qopt_file_read(program->context, path, &data, &size));
   const char *extension = strrchr(path, '.');
   for (int i = 0; extension && i < QOPT_COUNT(kinds); i++)
     if (strcasecmp(extension, kinds[i].extension) == 0)

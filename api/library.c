@@ -1,14 +1,16 @@
 #include "api/library.h"
 
+#include "api/borrowed.h"
 #include "api/files.h"
+#include "runtime/float_mode.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <llvm-c/Core.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -30,7 +32,9 @@ qopt_label qopt_library_prefix(const char *path) {
 
 qopt_status qopt_program_generate(qopt_program *program, const char *prefix, qopt_code_kind kind,
                                   LLVMMemoryBufferRef *code) {
+  QOPT_USE_DEFAULT_FLOAT_MODE();
   QOPT_TRY(qopt_program_finish(program));
+  QOPT_TRY(qopt_detach_weights(program));
   char *report = prefix ? qopt_program_report(program) : NULL;
   qopt_label getter = qopt_labelf("%s_module", prefix ? prefix : "");
   qopt_library_parts parts = {getter.text, report ? report : "{}"};
@@ -43,6 +47,26 @@ qopt_status qopt_program_generate(qopt_program *program, const char *prefix, qop
 }
 
 // ---- The header ----
+
+#define HEADER_MARK "// Written by qopt "
+
+/// A file at the header's path may be the user's own, since the user never names that path.
+static qopt_status check_replaceable(const char *header_path, const char *library_path) {
+  struct stat info;
+  if (stat(header_path, &info) != 0 || !S_ISREG(info.st_mode) || info.st_size == 0)
+    return QOPT_OK;
+  char start[sizeof HEADER_MARK - 1];
+  FILE *file = fopen(header_path, "rbe");
+  bool is_ours = file && fread(start, sizeof start, 1, file) == 1 &&
+                 memcmp(start, HEADER_MARK, sizeof start) == 0;
+  if (file)
+    fclose(file);
+  return is_ours ? QOPT_OK
+                 : qopt_fail(QOPT_INVALID_ARGUMENT,
+                             "%s: its header would replace %s, which qopt did not write; move that "
+                             "file or choose another name",
+                             library_path, header_path);
+}
 
 /// Names come from the model, and must stay inside their comment.
 static qopt_label in_comment(const char *name) {
@@ -72,10 +96,10 @@ static void write_entry(FILE *out, const qopt_entry *entry) {
 
 static void write_header(FILE *out, const qopt_lowered *lowered, const char *prefix) {
   fprintf(out,
-          "// Written by qopt %s, for CPUs with %s. Link the library and libqopt_runtime.\n"
-          "#pragma once\n\n#include <qopt/runtime.h>\n\n"
-          "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n"
-          "/// The compiled module, for qopt_module_entry.\n",
+          HEADER_MARK "%s, for CPUs with %s. Link the library and libqopt_runtime.\n"
+                      "#pragma once\n\n#include <qopt/runtime.h>\n\n"
+                      "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n"
+                      "/// The compiled module, for qopt_module_entry.\n",
           qopt_version(), qopt_isa_name(lowered->isa));
   for (ptrdiff_t i = 0; i < arrlen(lowered->interface->entries); i++)
     write_entry(out, &lowered->interface->entries[i]);
@@ -100,27 +124,15 @@ static void as_operand(char *operand, const char *path) {
 }
 
 static qopt_status link_shared(const char *object, const char *output, const char *path) {
-  char runtime[PATH_MAX], folder[PATH_MAX], from[PATH_MAX + 2], to[PATH_MAX + 2];
+  char runtime[PATH_MAX], from[PATH_MAX + 2], to[PATH_MAX + 2];
   if (!realpath(qopt_runtime_path(), runtime))
     return qopt_fail(QOPT_IO_ERROR, "cannot find libqopt_runtime: %s", strerror(errno));
-  memcpy(folder, runtime, sizeof folder);
   as_operand(from, object);
   as_operand(to, output);
-  // The library looks for the runtime beside itself, and then where this one is.
-  const char *arguments[] = {NULL,
-                             "-shared",
-                             "--eh-frame-hdr",
-                             "-z",
-                             "noexecstack",
-                             "-rpath",
-                             "$ORIGIN",
-                             "-rpath",
-                             dirname(folder),
-                             "-o",
-                             to,
-                             from,
-                             runtime,
-                             NULL};
+  // Unless its host has loaded the runtime already, the library looks for it beside itself.
+  const char *arguments[] = {
+      NULL, "-shared", "--eh-frame-hdr", "-z", "noexecstack", "-rpath", "$ORIGIN", "-o",
+      to,   from,      runtime,          NULL};
   static const char *const linkers[] = {"ld.lld-22", "ld.lld", "ld"};
   int error = ENOENT, exit_status = 0;
   for (int i = 0; i < QOPT_COUNT(linkers) && error == ENOENT; i++) {
@@ -156,6 +168,7 @@ qopt_status qopt_save_library(qopt_program *program, const char *path) {
            (int)(extension ? (size_t)(extension - path) : strlen(path)), path);
   if (strcmp(header_path, path) == 0)
     return qopt_fail(QOPT_INVALID_ARGUMENT, "%s: that is the name of the library's header", path);
+  QOPT_TRY(check_replaceable(header_path, path));
 
   qopt_label prefix = qopt_library_prefix(path);
   LLVMMemoryBufferRef code;

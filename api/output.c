@@ -1,7 +1,9 @@
 // Giving back IR, reports and code.
+#include "api/borrowed.h"
 #include "api/cache.h"
 #include "api/files.h"
 #include "api/library.h"
+#include "runtime/float_mode.h"
 
 #include <llvm-c/Core.h>
 #include <stdlib.h>
@@ -80,6 +82,9 @@ qopt_status qopt_program_emit(qopt_program *program, qopt_output_kind kind, qopt
 }
 
 qopt_status qopt_program_save(qopt_program *program, qopt_output_kind kind, const char *path) {
+  bool is_ir = kind == QOPT_OUTPUT_MLIR || kind == QOPT_OUTPUT_BYTECODE;
+  if (!is_ir || !program->has_read_mlir)
+    QOPT_TRY(qopt_file_check_not_source(program->context, path));
   if (kind == QOPT_OUTPUT_SHARED)
     return qopt_save_library(program, path);
   qopt_pending_file file;
@@ -89,7 +94,9 @@ qopt_status qopt_program_save(qopt_program *program, qopt_output_kind kind, cons
 }
 
 qopt_status qopt_program_jit(qopt_program *program, const qopt_module **module) {
+  QOPT_USE_DEFAULT_FLOAT_MODE();
   QOPT_TRY(qopt_program_finish(program));
+  QOPT_TRY(qopt_detach_weights(program));
   qopt_cache_entry cached;
   qopt_cache_locate(mlirModuleGetOperation(program->module), program->lowered.isa, &cached);
   LLVMMemoryBufferRef object = qopt_cache_load(&cached);

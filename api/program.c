@@ -182,7 +182,8 @@ qopt_status qopt_program_set_option(qopt_program *program, const char *name, con
   const struct {
     const char *name;
     bool *flag;
-  } flags[] = {{"print-ir-after-all", &program->print_after_all},
+  } flags[] = {{"copy-constants", &program->copies_constants},
+               {"print-ir-after-all", &program->print_after_all},
                {"timing", &program->timing},
                {"print-debuginfo", &program->print_debuginfo},
                {"print-op-generic", &program->print_generic}};

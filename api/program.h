@@ -17,6 +17,8 @@ struct qopt_program {
   qopt_bound_constant *constants;  ///< stb_ds array.
   qopt_custom_pass *custom_passes; ///< stb_ds array, in the order that they run.
 
+  bool has_read_mlir;
+  bool copies_constants; ///< Until it has done so.
   bool print_after_all, timing, print_debuginfo, print_generic;
   MlirAttribute followed; ///< An array of the recipes for the graph to follow, or null.
   qopt_lowered lowered;   ///< The target, and what lowering leaves besides the IR.

@@ -1,6 +1,8 @@
 // A module whose entries run on the reference evaluator.
+#include "api/borrowed.h"
 #include "api/program.h"
 #include "dialect/reference.h"
+#include "runtime/float_mode.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -43,6 +45,8 @@ static void release(const qopt_module *released) {
 }
 
 qopt_status qopt_program_reference(qopt_program *program, const qopt_module **result) {
+  QOPT_USE_DEFAULT_FLOAT_MODE();
+  QOPT_TRY(qopt_detach_constants(program));
   qopt_program *copy;
   QOPT_TRY(qopt_program_fork(program, &copy));
   qopt_status status = qopt_program_run_passes(copy, qopt_import_pipeline);

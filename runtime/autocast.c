@@ -1,6 +1,7 @@
 // Each thread's stack of autocast regions.
 #include "runtime/autocast.h"
 
+#include "runtime/float_mode.h"
 #include "runtime/recipe.h"
 #include "runtime/status.h"
 
@@ -92,6 +93,7 @@ qopt_status qopt_entry_follows(const qopt_entry *entry, const qopt_recipe *recip
 
 qopt_status qopt_run_under_autocast(const qopt_entry *entry, void *const *buffers,
                                     const int64_t *sizes) {
+  QOPT_USE_DEFAULT_FLOAT_MODE();
   const qopt_recipe *recipe;
   if (qopt_autocast_current(&recipe) == QOPT_AUTOCAST_ENABLED && variant_hash(entry, 1))
     QOPT_TRY(find_variant(&entry, recipe));

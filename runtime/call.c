@@ -9,7 +9,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 /// Walks an entry's tensors in order, computing the shape of each.
 typedef struct shape_reader {
@@ -153,13 +152,40 @@ static bool is_usable_in_place(const DLTensor *tensor) {
   return qopt_tensor_is_dense(tensor) && (uintptr_t)qopt_tensor_data(tensor) % element == 0;
 }
 
+/// One tensor of a call.
+typedef struct argument {
+  const DLTensor *tensor;
+  qopt_span span;
+  bool is_written;
+  bool is_overwritten; ///< An input that an output lies over, which is read from a copy.
+} argument;
+
+/// Compiled code takes its buffers to be apart. An update that another tensor could see has no one
+/// right result, since the graph does not say whether that tensor is read before it or after.
+static qopt_status check_overlaps(const qopt_entry *entry, argument *arguments, int count) {
+  for (int i = 0; i < count; i++) {
+    for (int other = 0; arguments[i].is_written && other < count; other++) {
+      if (!qopt_spans_overlap(arguments[i].span, arguments[other].span) || other == i)
+        continue;
+      if (i < entry->num_inputs || arguments[other].is_written)
+        return in_tensor(entry, i,
+                         qopt_fail(QOPT_INVALID_ARGUMENT,
+                                   "is written, but shares memory with '%s'; pass a copy",
+                                   entry->tensors[other].name));
+      arguments[other].is_overwritten = true;
+    }
+  }
+  return QOPT_OK;
+}
+
 /// Points `*buffer` at the tensor's elements, or at a dense copy of them that the caller frees.
-static qopt_status find_buffer(const DLTensor *tensor, bool is_written, void **buffer) {
-  if (is_usable_in_place(tensor)) {
+static qopt_status find_buffer(const argument *given, void **buffer) {
+  const DLTensor *tensor = given->tensor;
+  if (is_usable_in_place(tensor) && !given->is_overwritten) {
     *buffer = qopt_tensor_data(tensor);
     return QOPT_OK;
   }
-  if (is_written)
+  if (given->is_written)
     return qopt_fail(QOPT_INVALID_ARGUMENT, "is written, so it must be contiguous and aligned");
   *buffer = qopt_allocate(
       qopt_format_bytes(qopt_format_from_dlpack(tensor->dtype), qopt_tensor_count(tensor)));
@@ -185,24 +211,30 @@ qopt_status qopt_entry_call(const qopt_entry *entry, const DLTensor *inputs, int
         in_tensor(entry, i, check_tensor(&entry->tensors[i], shape, &outputs[i - num_inputs])));
   }
 
-  void *few[64];
-  void **buffers = count <= QOPT_COUNT(few) ? few : qopt_allocate(count * sizeof *buffers);
+  enum { FEW = 64 };
+  void *few_buffers[FEW];
+  argument few_arguments[FEW];
+  void **buffers =
+      count <= FEW ? few_buffers : qopt_allocate(count * (sizeof(void *) + sizeof(argument)));
   if (!buffers)
     return QOPT_OUT_OF_MEMORY;
-  memset(buffers, 0, count * sizeof *buffers);
-  qopt_status status = QOPT_OK;
-  for (int i = 0; i < count && status == QOPT_OK; i++) {
+  argument *arguments = count <= FEW ? few_arguments : (argument *)(buffers + count);
+  for (int i = 0; i < count; i++) {
     const DLTensor *tensor = i < num_inputs ? &inputs[i] : &outputs[i - num_inputs];
-    bool is_written = i >= num_inputs || entry->tensors[i].is_updated;
-    status = in_tensor(entry, i, find_buffer(tensor, is_written, &buffers[i]));
+    arguments[i] = (argument){tensor, qopt_tensor_span(tensor),
+                              i >= num_inputs || entry->tensors[i].is_updated};
+    buffers[i] = NULL;
   }
+  qopt_status status = check_overlaps(entry, arguments, count);
+  for (int i = 0; i < count && status == QOPT_OK; i++)
+    status = in_tensor(entry, i, find_buffer(&arguments[i], &buffers[i]));
   if (status == QOPT_OK)
     status = qopt_run_under_autocast(entry, buffers, reader.sizes);
 
   for (int i = 0; i < num_inputs; i++)
     if (buffers[i] != qopt_tensor_data(&inputs[i]))
       free(buffers[i]);
-  if (buffers != few)
+  if (buffers != few_buffers)
     free(buffers);
   return status;
 }

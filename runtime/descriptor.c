@@ -1,5 +1,6 @@
 #include "runtime/descriptor.h"
 
+#include "runtime/float_mode.h"
 #include "runtime/format.h"
 #include "runtime/status.h"
 
@@ -152,6 +153,7 @@ qopt_status qopt_descriptor_parse(const char *text, qopt_quantizer *q) {
 }
 
 qopt_status qopt_descriptor_canonicalize(const char *text, qopt_descriptor_text *canonical) {
+  QOPT_USE_DEFAULT_FLOAT_MODE();
   qopt_quantizer q;
   QOPT_TRY(qopt_descriptor_parse(text, &q));
   *canonical = qopt_descriptor_print(&q);

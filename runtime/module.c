@@ -2,14 +2,12 @@
 #include "runtime/module.h"
 
 #include "runtime/cpu.h"
+#include "runtime/loader.h"
 #include "runtime/memory.h"
 #include "runtime/status.h"
 
 #include <dlfcn.h>
-#include <errno.h>
 #include <inttypes.h>
-#include <link.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -33,19 +31,6 @@ static qopt_status check_version(const qopt_module *module) {
   return QOPT_OK;
 }
 
-/// The loader maps segments without looking at the file's length, and then dies of SIGBUS.
-static bool is_truncated(const char *path) {
-  FILE *file = fopen(path, "rb");
-  if (!file)
-    return false;
-  ElfW(Ehdr) header;
-  bool truncated = fread(&header, sizeof header, 1, file) == 1 &&
-                   memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 && fseek(file, 0, SEEK_END) == 0 &&
-                   (uint64_t)ftell(file) < header.e_shoff + header.e_shnum * sizeof(ElfW(Shdr));
-  fclose(file);
-  return truncated;
-}
-
 static qopt_status adopt_library(void *library, const qopt_module **module) {
   const qopt_module *(*get_module)(void) = NULL;
   *(void **)&get_module = dlsym(library, QOPT_MODULE_SYMBOL);
@@ -62,15 +47,8 @@ static qopt_status adopt_library(void *library, const qopt_module **module) {
 }
 
 qopt_status qopt_module_load(const char *path, const qopt_module **module) {
-  if (is_truncated(path))
-    return qopt_fail(QOPT_INVALID_ARGUMENT, "%s: the library is truncated", path);
-  char *absolute = realpath(path, NULL); // dlopen would search the system for a bare name.
-  if (!absolute)
-    return qopt_fail(QOPT_IO_ERROR, "%s: %s", path, strerror(errno));
-  void *library = dlopen(absolute, RTLD_NOW | RTLD_LOCAL);
-  free(absolute);
-  if (!library)
-    return qopt_fail(QOPT_INVALID_ARGUMENT, "cannot load %s", dlerror());
+  void *library;
+  QOPT_TRY(qopt_open_library(path, &library));
   qopt_status status = adopt_library(library, module);
   if (status == QOPT_OK)
     return QOPT_OK;

@@ -1,5 +1,6 @@
 #include "runtime/parallel.h"
 
+#include "runtime/float_mode.h"
 #include "runtime/integers.h"
 #include "runtime/memory.h"
 
@@ -78,6 +79,7 @@ int64_t qopt_next_task(qopt_tasks *tasks) {
 }
 
 static void run_tasks(void *data) {
+  QOPT_USE_DEFAULT_FLOAT_MODE();
   const task_job *job = data;
   job->worker(job->context,
               &(qopt_tasks){job->shares, job->num_shares, omp_get_thread_num() % job->num_shares});
@@ -110,6 +112,7 @@ typedef struct range_job {
 } range_job;
 
 static void run_fixed_range(void *data) {
+  QOPT_USE_DEFAULT_FLOAT_MODE();
   const range_job *job = data;
   int threads = omp_get_num_threads(), thread = omp_get_thread_num();
   job->body(job->context, start_of_share(job->count, threads, thread),

@@ -1,5 +1,6 @@
 #include "runtime/recipe.h"
 
+#include "runtime/float_mode.h"
 #include "runtime/status.h"
 
 #include <pthread.h>
@@ -110,6 +111,7 @@ static qopt_status parse(const char *text, const qopt_recipe **recipe) {
 }
 
 qopt_status qopt_recipe_get(const char *text, const qopt_recipe **recipe) {
+  QOPT_USE_DEFAULT_FLOAT_MODE();
   if (text && strcmp(text, custom) == 0)
     return intern(custom, &(qopt_recipe){.has_state = true}, recipe);
   for (int i = 0; i < QOPT_COUNT(built_in); i++)

@@ -24,6 +24,19 @@ bool qopt_tensor_is_dense(const DLTensor *tensor) {
   return true;
 }
 
+qopt_span qopt_tensor_span(const DLTensor *tensor) {
+  int64_t count = qopt_tensor_count(tensor);
+  uint64_t before = 0, after = tensor->strides && count > 0 ? 1 : count; // In elements.
+  for (int axis = 0; tensor->strides && count > 0 && axis < tensor->ndim; axis++) {
+    uint64_t reach = (uint64_t)tensor->strides[axis] * (tensor->shape[axis] - 1);
+    before -= tensor->strides[axis] < 0 ? reach : 0;
+    after += tensor->strides[axis] > 0 ? reach : 0;
+  }
+  uint64_t bits = tensor->dtype.bits == 4 ? 4 : (tensor->dtype.bits + 7) / 8 * 8;
+  uintptr_t data = (uintptr_t)qopt_tensor_data(tensor);
+  return (qopt_span){data - (before * bits + 7) / 8, data + (after * bits + 7) / 8};
+}
+
 void qopt_tensor_gather(const DLTensor *tensor, void *dense) {
   qopt_format format = qopt_format_from_dlpack(tensor->dtype);
   const char *source = qopt_tensor_data(tensor);

@@ -50,8 +50,8 @@ int main(int argc, char **argv) {
   qopt_program *program = NULL;
   output_file report = {0};
   bool succeeded =
-      open_report(&report) && create_program(&program) &&
-      check(qopt_program_read_file(program, model)) &&
+      check_report_spares((const char *[]){model, path}, 2) && open_report(&report) &&
+      create_program(&program) && check(qopt_program_read_file(program, model)) &&
       check(is_standard_output ? qopt_program_emit(program, kind, write_to_stream, stdout)
                                : qopt_program_save(program, kind, path)) &&
       write_program_report(&report, program);

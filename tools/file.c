@@ -18,6 +18,15 @@ bool has_extension(const char *path, const char *extension) {
   return dot && strcasecmp(dot, extension) == 0;
 }
 
+bool is_same_file(const char *a, const char *b) {
+  struct stat first, second;
+  if (strcmp(a, "-") == 0 || strcmp(b, "-") == 0)
+    return false;
+  if (stat(a, &first) != 0 || stat(b, &second) != 0)
+    return strcmp(a, b) == 0;
+  return S_ISREG(first.st_mode) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
 static bool read_stream(FILE *stream, char **data, size_t *size) {
   FILE *copy = open_memstream(data, size);
   TRY(copy);

@@ -8,6 +8,9 @@
 /// Ignores case.
 bool has_extension(const char *path, const char *extension);
 
+/// Whether the two paths name one regular file, or would once it is written.
+bool is_same_file(const char *a, const char *b);
+
 /// The caller frees `*data`, in which a NUL follows the last byte.
 bool read_file(const char *path, char **data, size_t *size);
 

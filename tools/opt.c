@@ -163,7 +163,8 @@ int main(int argc, char **argv) {
   job work = {.name = strcmp(path, "-") == 0 ? "<stdin>" : path};
   char *text = NULL;
   size_t size = 0;
-  bool is_ready = build_pipeline(&work.pipeline) && read_file(path, &text, &size) &&
+  bool is_ready = check_report_spares((const char *[]){path, last_value(&output, "-")}, 2) &&
+                  build_pipeline(&work.pipeline) && read_file(path, &text, &size) &&
                   open_output(&work.outputs[IR], last_value(&output, "-")) &&
                   open_report(&work.outputs[REPORT]);
   bool is_processed = is_ready && (split.count ? process_parts(&work, text, size)

@@ -95,8 +95,16 @@ bool create_program(qopt_program **program) {
   return apply_options(*program);
 }
 
+bool check_report_spares(const char *const *paths, int count) {
+  for (int i = 0; i < count; i++)
+    if (report.count && is_same_file(last_value(&report, ""), paths[i]))
+      return fail("--report would replace %s", paths[i]);
+  return true;
+}
+
 bool open_report(output_file *file) {
   const char *path = last_value(&report, "");
+  TRY(check_report_spares(patterns.items, patterns.count));
   return !report.count || open_output(file, *path ? path : "-");
 }
 

@@ -18,6 +18,8 @@ bool has_patterns(void);
 /// after a failure.
 bool create_program(qopt_program **program);
 
+/// Fails if --report names one of these files, which the tool reads or writes.
+bool check_report_spares(const char *const *paths, int count);
 /// Leaves `file` closed unless --report was given.
 bool open_report(output_file *file);
 /// These write nothing to a closed file.

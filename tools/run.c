@@ -219,6 +219,8 @@ static bool report_errors(const job *work) {
 }
 
 static bool run(job *work, const char *path) {
+  TRY(check_report_spares(&path, 1) && check_report_spares(input_files.items, input_files.count) &&
+      check_report_spares(output_files.items, output_files.count));
   TRY(open_report(&work->report) && open_model(work, path));
   TRY(allocate_tables(work) && make_inputs(work));
   if (compare.count)

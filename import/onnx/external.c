@@ -5,23 +5,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-typedef struct onnx_mapping {
-  void *data;
-  size_t size;
-} onnx_mapping;
-
-static void unmap(void *object) {
-  onnx_mapping *mapping = object;
-  if (mapping->size > 0)
-    munmap(mapping->data, mapping->size);
-  free(mapping);
-}
 
 static char *copy_of(onnx_node *n, const char *text) {
   return memcpy(onnx_scratch(n, strlen(text) + 1, 1), text, strlen(text));
@@ -57,7 +45,7 @@ static int open_beneath(const char *folder, const char *const *parts) {
 }
 
 /// Returns what is wrong, or NULL.
-static const char *map_file(int file, onnx_mapping *mapping) {
+static const char *read_file(onnx_node *n, int file, const char *path, const qopt_source **source) {
   struct stat status;
   if (fstat(file, &status) != 0)
     return strerror(errno);
@@ -65,35 +53,30 @@ static const char *map_file(int file, onnx_mapping *mapping) {
     return "it is not a regular file";
   if (status.st_nlink > 1)
     return "it has other hard links, which may be outside the model's folder";
-  if (status.st_size == 0)
-    return NULL;
-  mapping->data = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, file, 0);
-  if (mapping->data == MAP_FAILED)
-    return strerror(errno);
-  mapping->size = status.st_size;
-  return NULL;
+  int error = qopt_source_read(n->b->context, file, path, source);
+  return error ? strerror(error) : NULL;
 }
 
-static const onnx_mapping *find_file(onnx_node *n, const char *location) {
-  onnx_mapping *mapping = shget(n->model->files, location);
-  if (mapping)
-    return mapping;
+static const qopt_source *find_file(onnx_node *n, const char *location) {
+  const qopt_source *source = shget(n->model->files, location);
+  if (source)
+    return source;
   if (!n->model->is_file)
     onnx_reject(n, "external data '%s' needs a model that is read from a file", location);
   const char **parts = split_path(n, location);
-  mapping = qopt_context_own(n->b->context, calloc(1, sizeof *mapping), unmap);
-  if (!mapping)
-    onnx_reject(n, "out of memory");
-  int file = open_beneath(dirname(copy_of(n, n->model->name)), parts);
-  const char *problem = file >= 0        ? map_file(file, mapping)
+  const char *folder = dirname(copy_of(n, n->model->name));
+  char *path = onnx_scratch(n, strlen(folder) + strlen(location) + 2, 1);
+  sprintf(path, "%s/%s", folder, location);
+  int file = open_beneath(folder, parts);
+  const char *problem = file >= 0        ? read_file(n, file, path, &source)
                         : errno == ELOOP ? "a symbolic link may leave the model's folder"
                                          : strerror(errno);
   if (file >= 0)
     close(file);
   if (problem)
     onnx_reject(n, "cannot read external data '%s': %s", location, problem);
-  shput(n->model->files, location, mapping);
-  return mapping;
+  shput(n->model->files, location, source);
+  return source;
 }
 
 static const char *field(const Onnx__TensorProto *tensor, const char *key) {
@@ -119,12 +102,12 @@ const void *onnx_external_data(onnx_node *n, const Onnx__TensorProto *tensor, si
   const char *location = field(tensor, "location");
   if (!location)
     onnx_reject(n, "a tensor with external data has no location");
-  const onnx_mapping *file = find_file(n, location);
+  const qopt_source *file = find_file(n, location);
   size_t offset = number_field(n, tensor, "offset", 0);
   size_t left = offset < file->size ? file->size - offset : 0;
   size_t length = number_field(n, tensor, "length", left);
   if (length > left || length != bytes)
     onnx_reject(n, "a tensor of %zu bytes cannot be the %zu from offset %zu of '%s', which has %zu",
                 bytes, length, offset, location, file->size);
-  return (const char *)file->data + offset;
+  return file->data + offset;
 }

@@ -7,6 +7,7 @@
 
 #include "dialect/builder.h"
 #include "dialect/equations.h"
+#include "import/source.h"
 
 #include <onnx.pb-c.h>
 #include <setjmp.h>
@@ -33,8 +34,8 @@ typedef struct onnx_model {
   } *values; ///< stb_ds string map.
   struct {
     const char *key;
-    struct onnx_mapping *value;
-  } *files; ///< stb_ds string map of the external data that has been mapped.
+    const qopt_source *value;
+  } *files; ///< stb_ds string map of the external data that has been read.
 } onnx_model;
 
 typedef struct onnx_node {

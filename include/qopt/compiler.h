@@ -32,6 +32,7 @@ QOPT_API void qopt_program_destroy(qopt_program *program);
 /// | cpu                          | native (the default), an instruction-set level, x86-64[-vN]  |
 /// | disable                      | a rewrite to turn off; may be given several times            |
 /// | follow-autocast              | a recipe that callers may choose; may be given several times |
+/// | copy-constants               | true or false; see qopt_program_bind_constant                |
 /// | allow-unregistered-dialect   | true or false                                                |
 /// | print-ir-after-all, timing   | true or false; they print to standard error                  |
 /// | print-debuginfo, print-op-generic | true or false; they shape emitted MLIR                  |
@@ -68,7 +69,8 @@ typedef enum qopt_input_kind {
 } qopt_input_kind;
 
 /// Makes the ATen graph's input `name` a constant. Call it before reading. The elements are
-/// borrowed for as long as the program, or any module made from it, is used.
+/// borrowed, and must not change, for as long as the program or any module made from it is used.
+/// Under the option "copy-constants" that ends when the first module has been made.
 QOPT_API QOPT_MUST_USE qopt_status qopt_program_bind_constant(qopt_program *program,
                                                               const char *name,
                                                               const DLTensor *tensor);
@@ -79,7 +81,7 @@ QOPT_API QOPT_MUST_USE qopt_status qopt_program_bind_constant(qopt_program *prog
 QOPT_API QOPT_MUST_USE qopt_status qopt_program_read(qopt_program *program, qopt_input_kind kind,
                                                      const char *name, const void *data,
                                                      size_t size);
-/// The same for a .mlir, .mlirbc, .pt2 or .onnx file.
+/// The same for a .mlir, .mlirbc, .pt2 or .onnx file, which is not needed afterwards either.
 QOPT_API QOPT_MUST_USE qopt_status qopt_program_read_file(qopt_program *program, const char *path);
 
 // ---- Passes ----
@@ -119,6 +121,8 @@ typedef enum qopt_output_kind {
 QOPT_API QOPT_MUST_USE qopt_status qopt_program_emit(qopt_program *program, qopt_output_kind kind,
                                                      qopt_write_fn write, void *user);
 /// Writes a file whole or not at all. The symbols of an object or library are named after it.
+/// Refuses to replace a file that the program has read, unless IR replaces IR, and a header that
+/// qopt did not write.
 QOPT_API QOPT_MUST_USE qopt_status qopt_program_save(qopt_program *program, qopt_output_kind kind,
                                                      const char *path);
 

@@ -107,7 +107,9 @@ typedef struct qopt_tensor_spec {
   int64_t is_updated;   ///< Nonzero for an input that the call writes in place.
 } qopt_tensor_spec;
 
-/// Opens a library written by `qopt-compile`. Release it with `qopt_module_unload`.
+/// Opens a library written by `qopt-compile`, as the file is now. Release it with
+/// `qopt_module_unload`. One of more than 64 MiB stays mapped, so while it is loaded replace its
+/// file only by renaming another over it, as qopt does.
 QOPT_API QOPT_MUST_USE qopt_status qopt_module_load(const char *path, const qopt_module **module);
 QOPT_API void qopt_module_unload(const qopt_module *module);
 
@@ -132,7 +134,8 @@ QOPT_API QOPT_MUST_USE qopt_status qopt_entry_output_shapes(const qopt_entry *en
                                                             int64_t (*shapes)[QOPT_MAX_RANK]);
 
 /// Checks every type and shape, then runs. Inputs may be strided, at the cost of a copy. Outputs
-/// are the caller's dense buffers, and must not overlap anything else.
+/// are the caller's dense buffers. An input that an output overlaps is copied too; any other
+/// overlap with a tensor that is written is an error.
 QOPT_API QOPT_MUST_USE qopt_status qopt_entry_call(const qopt_entry *entry, const DLTensor *inputs,
                                                    int num_inputs, const DLTensor *outputs,
                                                    int num_outputs);

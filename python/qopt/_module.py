@@ -12,6 +12,19 @@ from qopt._program import Code, Options, Program
 from qopt._report import Report
 
 
+def _call_on_torch_threads(*arguments: Any) -> None:
+    """OpenMP keeps a count for each thread, and a new thread lacks torch's until it asks for it."""
+    library, torch = runtime(), sys.modules.get("torch")
+    if not torch or (wanted := torch.get_num_threads()) == library.qopt_get_threads():
+        library.qopt_entry_call(*arguments)
+        return
+    library.qopt_set_threads(wanted)  # This torch has an OpenMP of its own.
+    try:
+        library.qopt_entry_call(*arguments)
+    finally:
+        library.qopt_set_threads(0)
+
+
 class Module:
     """A compiled model, made by `qopt.compile`. Calls may run concurrently."""
 
@@ -49,7 +62,7 @@ class Module:
             for spec, shape in zip(self._outputs, shapes, strict=True)
         ]
         outputs = (DLTensor * len(results))(*(result.tensor for result in results))
-        runtime().qopt_entry_call(entry, inputs, count, outputs, len(results))
+        _call_on_torch_threads(entry, inputs, count, outputs, len(results))
         if written := [arrays[i] for i in self._updated if _tensors.is_torch(arrays[i])]:
             sys.modules["torch"].autograd.graph.increment_version(written)
         values = tuple(result.value() for result in results)
@@ -83,11 +96,14 @@ def compile(model: Any, *, entry: str | None = None, **options: Any) -> Module:
     `entry` names the function to call, by default the first. The options are `cpu`, `disable`
     (the names of rewrites to turn off), `follow_autocast` (recipes for callers to choose from)
     and `reference` (run on the reference evaluator).
+
+    The module has the weights as they are now: later changes to the model do not reach it.
     """
     parsed = Options.parse(options)
     if isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".so"):
         if parsed != Options(strict=parsed.strict):
             raise InvalidArgumentError(f"{model} is already compiled, so options cannot apply")
         return Module(Code.load(model, entry), None)
-    program, weights = read(model, parsed)
-    return Module(program.finish(entry, weights), program)
+    program, _borrowed = read(model, parsed)
+    program.copy_constants()
+    return Module(program.finish(entry), program)

@@ -32,6 +32,17 @@ class DLTensor(ctypes.Structure):
     )
 
 
+class DLManagedTensorVersioned(ctypes.Structure):
+    _fields_ = (
+        ("major", ctypes.c_uint32),
+        ("minor", ctypes.c_uint32),
+        ("manager_ctx", c_void_p),
+        ("deleter", c_void_p),
+        ("flags", ctypes.c_uint64),
+        ("tensor", DLTensor),
+    )
+
+
 class TensorSpec(ctypes.Structure):
     _fields_ = (
         ("name", c_char_p),
@@ -61,6 +72,8 @@ _RUNTIME: _Prototypes = {
     "qopt_format_from_name": (c_int, c_char_p),
     "qopt_format_to_dlpack": (DLDataType, c_int),
     "qopt_advise_huge_pages": (None, c_void_p, c_size_t),
+    "qopt_get_threads": (c_int,),
+    "qopt_set_threads": (None, c_int),
     "qopt_descriptor_canonicalize": (_Status, c_char_p, c_char_p),
     "qopt_text_hash": (ctypes.c_uint64, c_char_p),
     "qopt_recipe_get": (_Status, c_char_p, c_void_p),

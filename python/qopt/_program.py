@@ -61,6 +61,7 @@ class Program:
 
     def __init__(self, options: Options) -> None:
         self._options = options
+        self._converted: list[object] = []
         self._handle = _native.created(compiler().qopt_program_create)
         weakref.finalize(self, compiler().qopt_program_destroy, self._handle).atexit = False
         if options.cpu is not None:
@@ -79,11 +80,16 @@ class Program:
     def read_aten(self, name: str, text: str, constants: Mapping[str, Any]) -> None:
         """The elements of `constants` are borrowed, by the program and by any code made from it."""
         for key, tensor in constants.items():
-            compiler().qopt_program_bind_constant(
-                self._handle, key.encode(), _tensors.borrow(tensor).tensor
-            )
+            borrowed = _tensors.borrow(tensor)
+            if borrowed.owner is not tensor:  # The elements had to be copied.
+                self._converted.append(borrowed.owner)
+            compiler().qopt_program_bind_constant(self._handle, key.encode(), borrowed.tensor)
         data = text.encode()
         compiler().qopt_program_read(self._handle, _INPUT_ATEN_JSON, name.encode(), data, len(data))
+
+    def copy_constants(self) -> None:
+        """Has `finish` copy what it does not pack, so that the code borrows nothing."""
+        self._set("copy-constants", "true")
 
     def report(self) -> Report:
         return Report(
@@ -104,7 +110,8 @@ class Program:
 
     def finish(self, entry: str | None = None, owner: object = None) -> Code:
         make = "qopt_program_reference" if self._options.reference else "qopt_program_jit"
-        return Code(_native.created(getattr(compiler(), make), self._handle), entry, owner)
+        module = _native.created(getattr(compiler(), make), self._handle)
+        return Code(module, entry, (owner, self._converted))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         compiler().qopt_program_save(self._handle, _OUTPUT_SHARED, os.fsencode(path))

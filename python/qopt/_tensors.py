@@ -11,7 +11,7 @@ import numpy as np
 import numpy.typing as npt
 
 from qopt._errors import InvalidArgumentError, UnsupportedError
-from qopt._native import DLDataType, DLTensor, runtime
+from qopt._native import DLDataType, DLManagedTensorVersioned, DLTensor, runtime
 
 # Each format's name in NumPy, ml_dtypes and torch, which agree.
 DTYPE_NAMES = {
@@ -40,6 +40,7 @@ DTYPE_NAMES = {
 # torch's pairs of FP4 codes can only be viewed and copied, so they pass as the bytes that they are.
 _FORMATS = {name: key for key, name in DTYPE_NAMES.items()} | {"float4_e2m1fn_x2": "u8"}
 _CPU = 1
+_READ_ONLY, _COPIED, _PADDED = 1, 2, 4  # DLPack's flags.
 
 
 class Borrowed(NamedTuple):
@@ -74,22 +75,27 @@ def _describe(
 _describe_again = functools.lru_cache(maxsize=1024)(_describe)
 
 
+def _pack(codes: npt.NDArray[np.uint8], dtype: object) -> Borrowed:
+    """NumPy and torch give each 4-bit element a byte; qopt packs two into one."""
+    even = np.append(codes & 15, np.zeros(codes.size % 2, np.uint8))
+    packed = even[::2] | even[1::2] << 4
+    return Borrowed(_describe(packed.ctypes.data, dtype, codes.shape, None), packed, False)
+
+
 def _borrow_torch(tensor: Any) -> Borrowed:
     torch = sys.modules["torch"]
     if not tensor.is_cpu or tensor.layout != torch.strided or hasattr(tensor, "__tensor_flatten__"):
         raise InvalidArgumentError("a tensor must be a plain strided one, in CPU memory")
+    if _dlpack_type(tensor.dtype).bits == 4:
+        return _pack(tensor.view(torch.uint8).numpy(), tensor.dtype)
     plain = tensor.resolve_neg()
     description = _describe_again(plain.data_ptr(), plain.dtype, plain.shape, plain.stride())
     return Borrowed(description, plain, plain is tensor)
 
 
 def _borrow_numpy(array: npt.NDArray[Any]) -> Borrowed:
-    if _dlpack_type(array.dtype).bits == 4:  # NumPy gives each a byte; qopt packs two.
-        codes = np.append(array.view(np.uint8) & 15, np.zeros(array.size % 2, np.uint8))
-        packed = codes[::2] | codes[1::2] << 4
-        return Borrowed(
-            _describe(packed.ctypes.data, array.dtype, array.shape, None), packed, False
-        )
+    if _dlpack_type(array.dtype).bits == 4:
+        return _pack(array.view(np.uint8), array.dtype)
     if any(stride % array.itemsize for stride in array.strides):
         return _borrow_numpy(array.copy())._replace(is_writable=False)
     strides = [stride // array.itemsize for stride in array.strides]
@@ -102,6 +108,29 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
+_is_capsule = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_IsValid", ctypes.pythonapi)
+)
+
+
+def _borrow_dlpack(array: Any) -> Borrowed:
+    """The capsule stays unconsumed, so it releases the elements itself."""
+    try:
+        capsule = array.__dlpack__(max_version=(1, 1))  # Only DLPack 1 can say "read-only".
+    except TypeError:
+        capsule = array.__dlpack__()
+    if _is_capsule(capsule, b"dltensor"):
+        return Borrowed(DLTensor.from_address(_capsule_pointer(capsule, b"dltensor")), capsule)
+    managed = DLManagedTensorVersioned.from_address(
+        _capsule_pointer(capsule, b"dltensor_versioned")
+    )
+    if managed.major != 1:
+        raise UnsupportedError(f"qopt reads DLPack 1, but the array has version {managed.major}")
+    if managed.flags & _PADDED and managed.tensor.dtype.bits == 4:
+        raise UnsupportedError("4-bit elements that come through DLPack must be packed")
+    return Borrowed(managed.tensor, capsule, not managed.flags & (_READ_ONLY | _COPIED))
+
+
 def borrow(array: Any) -> Borrowed:
     if isinstance(array, np.ndarray | np.generic):
         return _borrow_numpy(np.asarray(array))
@@ -109,8 +138,7 @@ def borrow(array: Any) -> Borrowed:
         return _borrow_torch(array)
     if not hasattr(array, "__dlpack__"):
         raise InvalidArgumentError(f"expected an array or a tensor, got {type(array).__name__}")
-    capsule = array.__dlpack__()  # It stays unconsumed, so it releases the elements itself.
-    return Borrowed(DLTensor.from_address(_capsule_pointer(capsule, b"dltensor")), capsule)
+    return _borrow_dlpack(array)
 
 
 def _numpy_dtype(name: str) -> np.dtype[Any]:

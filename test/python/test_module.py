@@ -1,6 +1,7 @@
 """qopt.compile and qopt.Module."""
 
 import gc
+import os
 import subprocess
 import sys
 
@@ -35,8 +36,18 @@ def source(tmp_path):
 class Foreign:
     """An array of a library that qopt knows only through DLPack."""
 
+    def __init__(self, array=X):
+        self.array = array
+
     def __dlpack__(self, **keywords):
-        return X.__dlpack__(**keywords)
+        return self.array.__dlpack__(**keywords)
+
+
+class OldForeign:
+    """The same from before DLPack 1."""
+
+    def __dlpack__(self, stream=None):
+        return X.__dlpack__()
 
 
 def test_results_are_of_the_arguments_kind(source, options):
@@ -45,6 +56,48 @@ def test_results_are_of_the_arguments_kind(source, options):
         np.testing.assert_array_equal(module(x), x * 2, strict=True)
     assert torch.equal(module(torch.from_numpy(X)[1:]), torch.from_numpy(X)[1:] * 2)
     np.testing.assert_array_equal(module(Foreign()), X * 2, strict=True)
+
+
+def test_dlpack_inputs_may_be_read_only_or_old(source, options):
+    module, frozen = qopt.compile(source, **options), X.copy()
+    frozen.flags.writeable = False
+    np.testing.assert_array_equal(module(Foreign(frozen)), X * 2, strict=True)
+    np.testing.assert_array_equal(module(OldForeign()), X * 2, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "element", "values"),
+    [(torch.uint4, "ui4", [1, 2, 3, 4, 15]), (torch.int4, "i4", [1, -2, 3, -8, 7])],
+)
+def test_torch_gives_four_bits_a_byte_each(dtype, element, values, tmp_path, options):
+    (tmp_path / "widen.mlir").write_text(f"""
+        func.func @main(%x: tensor<5x{element}>) -> tensor<5xf32> {{
+          %y = "qopt.cast"(%x) : (tensor<5x{element}>) -> tensor<5xf32>
+          return %y : tensor<5xf32>
+        }}""")
+    module = qopt.compile(tmp_path / "widen.mlir", **options)
+    x = torch.tensor(values, dtype=torch.int8)
+    assert module(x.view(dtype)).tolist() == values
+    assert module(x.repeat_interleave(2).view(dtype)[::2]).tolist() == values
+
+
+def test_every_thread_follows_torch(source):
+    script = """if True:
+        import os, sys, threading, numpy, torch, qopt
+        module, x = qopt.compile(sys.argv[1]), numpy.ones((1 << 20, 4), "float32")
+        def call():
+            before = set(os.listdir("/proc/self/task"))
+            module(x)
+            print(1 + len(set(os.listdir("/proc/self/task")) - before), end=" ")
+        for count in (1, 3):
+            torch.set_num_threads(count)
+            thread = threading.Thread(target=call)
+            thread.start()
+            thread.join()
+    """
+    environment = os.environ | {"OMP_NUM_THREADS": "2"}
+    used = subprocess.check_output([sys.executable, "-c", script, source], env=environment)
+    assert used.split() == [b"1", b"3"]
 
 
 def test_narrow_formats_use_ml_dtypes(source, options):
@@ -86,6 +139,8 @@ def test_a_read_only_array_is_not_updated(options):
     x.flags.writeable = False
     with pytest.raises(qopt.InvalidArgumentError, match="cannot be written"):
         module(x)
+    with pytest.raises(qopt.InvalidArgumentError, match="cannot be written"):
+        module(Foreign(x))
 
 
 def test_a_module_outlives_its_model(options):

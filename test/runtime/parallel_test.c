@@ -1,7 +1,9 @@
 #include "runtime/cpu.h"
+#include "runtime/float_mode.h"
 #include "runtime/memory.h"
 #include "runtime/parallel.h"
 
+#include <fenv.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -74,6 +76,26 @@ static void each_task_runs_once_whoever_is_slow(void **state) {
   assert_int_equal(workers_used(5, 97, take_all_tasks_or_none), 1);
 }
 
+static void count_default_modes(void *context, int64_t begin, int64_t end) {
+  volatile float tiny = 0x1p-140F, third = 1;
+  third /= 3;
+  ((tally *)context)->visits[0] += tiny * 2 != 0 && third == 0x1.555556p-2F ? end - begin : 0;
+}
+
+static void workers_use_the_default_float_mode(void **state) {
+  (void)state;
+  fesetround(FE_TOWARDZERO);
+  uint64_t hosts = qopt_float_mode_get() & QOPT_FLOAT_CONTROLS;
+  qopt_set_threads(80); // The new threads of the pool inherit this mode.
+  tally t = {0};
+  qopt_parallel_for(80, 1, count_default_modes, &t);
+  qopt_parallel_for(8000, 1, count_default_modes, &t);
+  bool is_back = (qopt_float_mode_get() & QOPT_FLOAT_CONTROLS) == hosts;
+  fesetround(FE_TONEAREST);
+  assert_int_equal(t.visits[0], 8080);
+  assert_true(is_back);
+}
+
 static void the_cap_holds(void **state) {
   (void)state;
   const char *name = getenv("QOPT_MAX_ISA");
@@ -98,6 +120,7 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(threads_cover_each_item_once_and_only_when_it_pays),
       cmocka_unit_test(each_task_runs_once_whoever_is_slow),
+      cmocka_unit_test(workers_use_the_default_float_mode),
       cmocka_unit_test(the_cap_holds),
       cmocka_unit_test(a_workspace_is_reused_and_survives_a_refusal),
   };
