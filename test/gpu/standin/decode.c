@@ -109,7 +109,7 @@ static void decode_copy(Parser *p, Instruction *in) {
     return;
   }
   int cache = take_choice(p, "ca cg");
-  if (cache < 0 || take_space(p) != SHARED || take_space(p) != GLOBAL)
+  if (cache < 0 || !take_modifier(p, "global") || take_space(p) != SHARED)
     refuse_instruction(p);
   skip_hints(p);
   Instruction source = {.mode = GLOBAL};

@@ -86,6 +86,22 @@ static const Form *find_form(Parser *p, Token name, Type type) {
   refuse_instruction(p);
 }
 
+/// In `add.rn.f32.bf16` and its like, every argument but the last has the narrow type.
+static void widen_arguments(Parser *p, Instruction *in) {
+  int choice = take_choice(p, "f16 bf16");
+  if (choice < 0)
+    return;
+  require_target(p, 100);
+  for (int i = 1; i < in->count; i++) {
+    Instruction widen = {
+        COMPUTE,         .type = in->type,           .source_type = {choice ? BF16 : F16, 16, 1},
+        .guard = ONE,    .operation = float_convert, .slots = {new_slots(p, 1), in->slots[i]},
+        .line = in->line};
+    APPEND(p->function->code, widen);
+    in->slots[i] = widen.slots[0];
+  }
+}
+
 static void decode_form(Parser *p, Token name, Instruction *in) {
   const Form *form = find_form(p, name, in->type);
   Operation *operation = form->operation;
@@ -114,6 +130,9 @@ static void decode_form(Parser *p, Token name, Instruction *in) {
     require_target(p, 100);
     in->slots[++in->count] = read_value(p);
   }
+  if (kind == F32 &&
+      (in->operation == float_add || in->operation == float_subtract || in->operation == float_fma))
+    widen_arguments(p, in);
 }
 
 static OPERATION(compare_upper_lane) {

@@ -2,7 +2,7 @@
 //
 // STANDIN_GPUS lists the devices' capabilities, as in "100,80". It is "90" if unset, and cuInit
 // reads it. STANDIN_SABOTAGE spoils PTX as it is loaded: "barrier" drops every barrier but a
-// function's first, and "shuffle" gives each butterfly a wrong lane mask.
+// function's first, and "shuffle" halves the lane mask of each butterfly.
 #pragma once
 
 #include <stddef.h>

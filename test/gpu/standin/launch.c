@@ -137,7 +137,7 @@ static _Noreturn void fail_divergent(Machine *m, Thread *thread, const Thread *a
 static int source_lane(const Machine *m, const Thread *thread) {
   const Instruction *in = thread->place.at;
   int lane = (int)(thread->index % WARP), control = (int)*operand(m, thread, 4);
-  int distance = (int)(*operand(m, thread, 3) & 31) ^ (in->flags & WRONG_LANE ? 1 : 0);
+  int distance = (int)(*operand(m, thread, 3) & 31) / (in->flags & WRONG_LANE ? 2 : 1);
   int segment = control >> 8 & 31, first = lane & segment,
       limit = first | (control & 31 & ~segment);
   if (in->mode == UP)
