@@ -77,7 +77,8 @@ def test_quantizers_and_filter():
     model, x = mlp(), torch.randn(4, 160)
     weights, activations = qopt.IntQuantizer(4, 64), qopt.MXFP8Quantizer()
     expected = activations(x).dequantize() @ weights(model[0].weight).dequantize().T + model[0].bias
-    qopt.quantize_(model, weights, activations, filter_fn=lambda layer, name: name != "2")
+    with pytest.warns(UserWarning, match="30% in '2': filter_fn declined it"):
+        qopt.quantize_(model, weights, activations, filter_fn=lambda layer, name: name != "2")
     assert [type(model[0]), type(model[2])] == [qopt.QuantizedLinear, nn.Linear]
     assert_close(model[0](x), expected.detach())
     assert "group_size=64" in repr(model)

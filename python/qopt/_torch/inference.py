@@ -1,89 +1,184 @@
-"""`qopt.quantize_`: linear layers that keep only their quantized weights."""
+"""Layers that keep only their quantized weights. `qopt.quantize_` makes them."""
 
-from collections.abc import Callable
+import functools
+import warnings
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from qopt._errors import InvalidArgumentError
-from qopt._torch import quantizers as q
-from qopt._torch.linear import Filter, Linear, linear_layers
-from qopt._torch.quantized import WIDE_DTYPES, QuantizedTensor, Quantizer, as_input, product
+from qopt import _descriptors
+from qopt._errors import UnsupportedError
+from qopt._torch import record
+from qopt._torch.layer import AlwaysCalled, each_sequence, under_torch_autocast
+from qopt._torch.quantized import QuantizedTensor, Quantizer, as_input, product
+from qopt._torch.readonly import CANNOT_WRITE, ReadOnlyWeight
 
-# For the weights, then for the activations.
-_FORMATS: dict[str, Callable[[], tuple[Quantizer, Quantizer | None]]] = {
-    "fp8": lambda: (q.Float8RowQuantizer(), q.Float8RowQuantizer()),
-    "fp8-block": lambda: (
-        q.Float8BlockQuantizer(force_pow_2_scales=False),
-        q.Float8BlockQuantizer(force_pow_2_scales=False, block_scaling_dim=1),
-    ),
-    "mxfp8": lambda: (q.MXFP8Quantizer(), q.MXFP8Quantizer()),
-    "mxfp4": lambda: (q.MXFP4Quantizer(), None),
-    "nvfp4": lambda: (q.NVFP4Quantizer(), None),
-    "int8": lambda: (q.IntQuantizer(), q.IntQuantizer()),
-    "da8w4": lambda: (q.IntQuantizer(4, 32), q.IntQuantizer()),
-}
+
+class QuantizedLayer(nn.Module):
+    """A layer whose weight is a matrix of codes. All its tensors are plain buffers.
+
+    Layers whose weights were tied hold the same buffers.
+    """
+
+    weight_data: Tensor
+    weight_scales: Tensor
+    weight_amax: Tensor | None
+    _descriptors: tuple[str, str]
+    """Of the weight and the activations; empty if those are not quantized."""
+    _dtype: torch.dtype
+    _is_transposed = False
+    """Whether the wide layer stored its weight as [inputs, outputs]."""
+    _wide_class: type[nn.Module] | None = None
+    """What the layer was, if qopt 0.1.0 left that class wide, and so saved a wide weight for it."""
+
+    def _shape(self) -> tuple[int, int]:
+        raise NotImplementedError
+
+    def _weight(self) -> QuantizedTensor:
+        parts = self.weight_data, self.weight_scales, self.weight_amax
+        return QuantizedTensor(*parts, self._descriptors[0], self._shape(), self._dtype)
+
+    @property
+    def weight(self) -> Tensor:
+        """Dequantized anew each time, for code that reads a layer's weight itself."""
+        values = self._weight().dequantize()
+        values = values.T if self._is_transposed else values
+        return values if torch.compiler.is_compiling() else ReadOnlyWeight.of(values)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """Tying a weight again changes nothing, and so it is the one assignment that is allowed."""
+        if name != "weight":
+            super().__setattr__(name, value)
+        elif not self._has_weight(value):
+            raise UnsupportedError(CANNOT_WRITE)
+
+    def _has_weight(self, value: Any) -> bool:
+        ours = self.weight
+        if not isinstance(value, Tensor) or value.shape != ours.shape:
+            return False
+        if not isinstance(value, ReadOnlyWeight):  # A wide layer may still hold its source.
+            matrix = (value.T if self._is_transposed else value).detach()
+            value = QuantizedTensor.of(matrix, self._descriptors[0], False).dequantize(ours.dtype)
+            value = value.T if self._is_transposed else value
+        return torch.equal(value, ours)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """Converting the model's dtype must not convert codes and scales, nor moving untie them."""
+        self._dtype = fn(self.weight_data.new_empty(0, dtype=self._dtype)).dtype
+        codes = self._codes().values()
+
+        def convert(tensor: Tensor) -> Tensor:
+            converted = fn(tensor)
+            if not any(tensor is each for each in codes):
+                return converted
+            if converted.dtype != tensor.dtype:
+                converted = tensor.to(converted.device)
+            if converted is tensor or converted.is_meta or tensor.is_meta:
+                return converted
+            tensor.data = converted
+            return tensor
+
+        return nn.Module._apply(self, convert, recurse)
+
+    def _codes(self) -> dict[str, Tensor]:
+        return {key: part for key in record.CODE_KEYS if (part := self._buffers[key]) is not None}
+
+    def _record(self) -> record.Record:
+        return record.Record(*self._descriptors, self._shape())
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination[prefix + "weight"] = self._record().to_tensor()
+
+    def _check_state(self, state: Mapping[str, Any], prefix: str) -> record.Record | None:
+        """Raises unless the layer can load its part of `state`. Gives the record that is there."""
+        if not record.is_wide(state, prefix):
+            return record.check(state, prefix, self._record(), self._codes())
+        shape = self._shape()[:: -1 if self._is_transposed else 1]
+        if self._wide_class is None or state[prefix + "weight"].shape != shape:
+            raise record.LoadError(
+                f"cannot load '{prefix}weight': the state_dict has it wide, in shape "
+                f"{list(state[prefix + 'weight'].shape)}, but the model has {list(shape)} in "
+                f"{self._record()}; load wide weights before qopt.quantize_"
+            )
+        return None
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        theirs = self._check_state(state_dict, prefix)
+        if record.is_wide(state_dict, prefix):
+            warnings.warn(
+                "the state_dict has wide weights for some layers, as qopt 0.1.0 left them, so "
+                "those layers are wide again; call qopt.quantize_ to quantize them",
+                stacklevel=2,
+            )
+            self._make_wide(state_dict[prefix + "weight"].shape)
+            self._load_from_state_dict(state_dict, prefix, *rest)
+            return
+        if theirs and theirs != self._record():
+            warnings.warn(
+                f"the state_dict was quantized as {theirs}. Its weights load as they are, but the "
+                f"model goes on as {self._record()}",
+                stacklevel=2,
+            )
+        state_dict.pop(prefix + "weight", None)
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
+    def _make_wide(self, shape: torch.Size) -> None:
+        """Turns the layer back into what it was, with a weight that is still to be loaded."""
+        weight = self.weight_data.new_empty(shape, dtype=self._dtype)
+        buffers, settings = self._buffers, vars(self)
+        self.__class__ = self._wide_class  # type: ignore[assignment]
+        for name in ("_descriptors", "_dtype", "_is_transposed", "_wide_class"):
+            del settings[name]
+        for key in record.CODE_KEYS:
+            del buffers[key]
+        self.register_parameter("weight", nn.Parameter(weight))
+        if "bias" in buffers:
+            bias = buffers.pop("bias")
+            self.register_parameter("bias", None if bias is None else nn.Parameter(bias))
 
 
 class _StraightThrough(torch.autograd.Function):
     """The input's gradient is that of a linear with the dequantized weight."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, layer: "QuantizedLinear") -> Tensor:
+    def forward(ctx: Any, x: Tensor, bias: Tensor | None, layer: "QuantizedLinear") -> Tensor:
         ctx.layer = layer
-        return layer._multiply(x)
+        return layer._multiply(x, bias)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return gradient @ ctx.layer._weight().dequantize(gradient.dtype), None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return gradient @ ctx.layer._weight().dequantize(gradient.dtype), None, None
 
 
-class QuantizedLinear(nn.Module):
-    """What `quantize_` turns a linear layer into. All its tensors are plain buffers."""
+class QuantizedLinear(QuantizedLayer, AlwaysCalled):
+    """What `quantize_` turns a linear layer into."""
 
     in_features: int
     out_features: int
-    weight_data: Tensor
-    weight_scales: Tensor
-    weight_amax: Tensor | None
     bias: Tensor | None
-    _descriptors: tuple[str, str]
-    """Of the weight and the activations; empty if those are not quantized."""
-    _dtype: torch.dtype
 
-    @property
-    def weight(self) -> Tensor:
-        """Dequantized anew each time, for code that reads a linear's weight itself."""
-        return self._weight().dequantize()
+    def _shape(self) -> tuple[int, int]:
+        return self.out_features, self.in_features
 
-    def _weight(self) -> QuantizedTensor:
-        shape = self.out_features, self.in_features
-        parts = self.weight_data, self.weight_scales, self.weight_amax
-        return QuantizedTensor(*parts, self._descriptors[0], shape, self._dtype)
-
-    def _multiply(self, x: Tensor) -> Tensor:
+    def _multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
         descriptor = self._descriptors[1]
         a = QuantizedTensor.of(x, descriptor, False) if descriptor else QuantizedTensor.plain(x)
-        return product("fprop", a, self._weight(), x.dtype, self.bias)
+        return product("fprop", a, self._weight(), x.dtype, bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        matrix = as_input(x, self.in_features)
+        if x.is_nested:
+            return each_sequence(self.forward, x)
+        matrix, bias = under_torch_autocast(as_input(x, self.in_features), self.bias)
         if torch.is_grad_enabled() and x.requires_grad:
-            y: Tensor = _StraightThrough.apply(matrix, self)
+            y: Tensor = _StraightThrough.apply(matrix, bias, self)
         else:
-            y = self._multiply(matrix)
+            y = self._multiply(matrix, bias)
         return y.view(*x.shape[:-1], self.out_features)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
-        """Converting the model's dtype must not convert codes and scales."""
-        self._dtype = fn(torch.empty(0, dtype=self._dtype)).dtype
-
-        def convert(tensor: Tensor) -> Tensor:
-            converted = fn(tensor)
-            return converted if tensor is self.bias or converted.dtype == tensor.dtype else tensor
-
-        return nn.Module._apply(self, convert, recurse)
 
     def extra_repr(self) -> str:
         weight, activations = (text and Quantizer.from_text(text) for text in self._descriptors)
@@ -91,48 +186,46 @@ class QuantizedLinear(nn.Module):
         return f"{sizes}, weight={weight}, activations={activations or None}"
 
 
-def _descriptor(quantizer: Quantizer | None) -> str:
-    if quantizer is None or isinstance(quantizer, q.IdentityQuantizer):
-        return ""
-    if not isinstance(quantizer, Quantizer):
-        raise InvalidArgumentError(
-            f"expected a quantizer or one of {', '.join(_FORMATS)}, got {quantizer!r}"
-        )
-    return quantizer.to_text()
+class QuantizedEmbedding(QuantizedLayer, nn.Embedding):  # type: ignore[override]
+    """An embedding that reads its rows from the codes of the linear layer that it is tied to."""
+
+    _row_descriptor: str
+    """The weight's, with blocks that are one row high."""
+    _block_rows: int
+
+    def _shape(self) -> tuple[int, int]:
+        return self.num_embeddings, self.embedding_dim
+
+    def _note_blocks(self) -> None:
+        fields = _descriptors.read(self._descriptors[0])
+        rows, columns = map(int, fields["block"].split("x"))
+        self._block_rows = rows or self.num_embeddings
+        self._row_descriptor = _descriptors.write(fields | {"block": f"1x{columns}"})
+
+    def forward(self, input: Tensor) -> Tensor:
+        rows = input.reshape(-1)
+        blocks = rows if self._block_rows == 1 else rows // self._block_rows
+        codes = nn.functional.embedding(rows, self.weight_data)
+        scales = nn.functional.embedding(blocks, self.weight_scales)
+        shape = *input.shape, self.embedding_dim
+        parts = codes, scales, self.weight_amax
+        return QuantizedTensor(*parts, self._row_descriptor, shape, self._dtype).dequantize()
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, weight={Quantizer.from_text(self._descriptors[0])}"
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return _new_embedding, (self._wide_class,), nn.Module.__getstate__(self)
 
 
-def quantize_(
-    model: nn.Module,
-    weights: str | Quantizer,
-    activations: Quantizer | None = None,
-    *,
-    filter_fn: Filter | None = None,
-) -> nn.Module:
-    """Quantizes each `nn.Linear` for which `filter_fn(layer, name)` holds, in place.
+@functools.cache
+def quantized_embedding_class(wide: type) -> type[QuantizedEmbedding]:
+    """A subclass keeps its own `forward`, such as Gemma's, which scales what its base looks up."""
+    if wide is nn.Embedding:
+        return QuantizedEmbedding
+    return type(f"Quantized{wide.__name__}", (wide, QuantizedEmbedding), {})
 
-    `weights` names a format, or is a quantizer; then `activations` may give one for the inputs.
-    """
-    if isinstance(weights, str) and weights in _FORMATS:
-        if activations is not None:
-            raise InvalidArgumentError(f"'{weights}' already says how to quantize activations")
-        weights, activations = _FORMATS[weights]()
-    descriptors = _descriptor(weights), _descriptor(activations)  # type: ignore[arg-type]
-    if not descriptors[0]:
-        raise InvalidArgumentError("the weights need a quantizer")
-    layers = linear_layers(model, (nn.Linear, Linear), filter_fn)
-    for name, layer in layers.items():
-        if layer.weight.dtype not in WIDE_DTYPES or not layer.weight.is_cpu:
-            raise InvalidArgumentError(
-                f"cannot quantize '{name}', which is {layer.weight.dtype} on {layer.weight.device}"
-            )
-    for layer in layers.values():
-        weight = QuantizedTensor.of(layer.weight.detach(), descriptors[0], False)
-        bias = None if layer.bias is None else layer.bias.detach()
-        del layer.weight, layer.bias
-        layer.__class__ = QuantizedLinear  # So hooks, and other references to the layer, stay good.
-        layer._descriptors, layer._dtype = descriptors, weight.dtype
-        layer.register_buffer("weight_data", weight.data)
-        layer.register_buffer("weight_scales", weight.scales)
-        layer.register_buffer("weight_amax", weight.amax)
-        layer.register_buffer("bias", bias)
-    return model
+
+def _new_embedding(wide: type) -> QuantizedEmbedding:
+    """Pickles name this function."""
+    return object.__new__(quantized_embedding_class(wide))

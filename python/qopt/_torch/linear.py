@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from qopt._errors import InvalidArgumentError
 from qopt._torch import delayed
 from qopt._torch.autocast import AutocastState, autocast_state, note_use
+from qopt._torch.layer import AlwaysCalled, each_sequence, under_torch_autocast
 from qopt._torch.quantized import (
     QuantizedTensor,
     Quantizer,
@@ -20,8 +21,6 @@ from qopt._torch.quantized import (
 )
 from qopt._torch.quantizers import IdentityQuantizer
 from qopt.recipe import TENSOR_TYPES, CustomRecipe, DelayedScaling, QuantizerRole
-
-Filter = Callable[[nn.Module, str], bool]
 
 _MAX_FACTORIES = 8
 
@@ -114,29 +113,22 @@ def _run_factory(factories: _Factories, key: str, factory: Any, name: str) -> No
         del made[next(iter(made))]
 
 
-class Linear(nn.Linear):
-    """An `nn.Linear` whose three products are quantized inside `qopt.autocast`.
+class AutocastLayer(AlwaysCalled):
+    """Comes before a linear layer's class, and takes over its calls inside `qopt.autocast`."""
 
-    `scaling` holds delayed scaling's state for "input", "weight" and "grad_output".
-    """
+    in_features: int
+    out_features: int
+    weight: Tensor
+    bias: Any
 
-    def __init__(
-        self,
-        in_features: int,
-        out_features: int,
-        bias: bool = True,
-        device: Any = None,
-        dtype: torch.dtype | None = None,
-        *,
-        params_dtype: torch.dtype | None = None,
-        name: str = "",
-    ) -> None:
-        super().__init__(in_features, out_features, bias, device, dtype or params_dtype)
-        self._add_state(name)
+    def _matrix(self) -> Tensor:
+        """The weight as [outputs, inputs]."""
+        return self.weight
 
     def _add_state(self, name: str) -> None:
         # Not buffers, which `to(dtype)` would round and DistributedDataParallel overwrite.
         self.name = name
+        self._add_hook()
         self.scaling = {each: delayed.ScalingState() for each in TENSOR_TYPES}
         self._factories = _Factories()
         with torch.inference_mode(False):
@@ -162,18 +154,20 @@ class Linear(nn.Linear):
 
     def forward(self, input: Tensor) -> Tensor:
         region = autocast_state()
+        if input.is_nested and (region.enabled or region.calibrating):
+            return each_sequence(self.forward, input)
         if region.enabled:
-            operands: Any = as_input(input, self.in_features), self.weight, self.bias
-            if torch.is_autocast_enabled("cpu"):
-                dtype = torch.get_autocast_dtype("cpu")
-                operands = [None if each is None else each.to(dtype) for each in operands]
+            x = as_input(input, self.in_features)
+            operands = under_torch_autocast(x, self._matrix(), self.bias)
             y = self._quantized(region, *operands)
             return y.view(*input.shape[:-1], self.out_features)
         if region.calibrating:
-            for quantizer, x in zip(self._quantizers(region), (input, self.weight), strict=False):
+            sources = input, self._matrix()
+            for quantizer, x in zip(self._quantizers(region), sources, strict=False):
                 if isinstance(quantizer, delayed.DelayedQuantizer):
                     quantizer.calibrate(as_matrix(x.detach()))
-        return super().forward(input)
+        result: Tensor = super().forward(input)
+        return result
 
     def _quantized(
         self, region: AutocastState, x: Tensor, weight: Tensor, bias: Tensor | None
@@ -232,20 +226,22 @@ class Linear(nn.Linear):
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
 
-def linear_layers(
-    model: nn.Module, kinds: tuple[type, ...], filter_fn: Filter | None
-) -> dict[str, Any]:
-    """Not subclasses, which may compute something else."""
-    return {
-        name: layer
-        for name, layer in model.named_modules()
-        if type(layer) in kinds and (filter_fn is None or filter_fn(layer, name))
-    }
+class Linear(AutocastLayer, nn.Linear):
+    """An `nn.Linear` whose three products are quantized inside `qopt.autocast`.
 
+    `scaling` holds delayed scaling's state for "input", "weight" and "grad_output".
+    """
 
-def convert_(model: nn.Module, *, filter_fn: Filter | None = None) -> nn.Module:
-    """Makes each `nn.Linear` for which `filter_fn(layer, name)` holds a `qopt.Linear`, in place."""
-    for name, layer in linear_layers(model, (nn.Linear,), filter_fn).items():
-        layer.__class__ = Linear
-        layer._add_state(name)
-    return model
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Any = None,
+        dtype: torch.dtype | None = None,
+        *,
+        params_dtype: torch.dtype | None = None,
+        name: str = "",
+    ) -> None:
+        super().__init__(in_features, out_features, bias, device, dtype or params_dtype)
+        self._add_state(name)

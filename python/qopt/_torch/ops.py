@@ -48,7 +48,7 @@ def _block_rows(quantizer: str, columnwise: bool) -> int:
     return math.lcm(run, int(fields["block"].split("x")[columnwise]) or 1)
 
 
-def _parts(quantizer: str, columnwise: bool, rows: Any, columns: Any) -> list[Spec]:
+def parts_of(quantizer: str, columnwise: bool, rows: Any, columns: Any) -> list[Spec]:
     parts = _descriptors.parts_of(quantizer, columnwise, rows, columns)
     return [Spec(getattr(torch, _tensors.DTYPE_NAMES[part.format]), part.shape) for part in parts]
 
@@ -89,7 +89,7 @@ def _quantize_signature(
     x: Spec, quantizer: str, columnwise: bool, given: Spec | None, step: Spec | None
 ) -> _Signature:
     arguments = _amax_signature(x, quantizer, columnwise)[0] | {"given": given, "step": step}
-    return arguments, _parts(quantizer, columnwise, *x.shape)
+    return arguments, parts_of(quantizer, columnwise, *x.shape)
 
 
 def _quantize(
@@ -100,7 +100,7 @@ def _quantize(
 
 
 def _fake_quantize(x: Tensor, quantizer: str, columnwise: bool, *_: Any) -> list[Tensor]:
-    parts: list[Any] = _parts(quantizer, columnwise, *x.shape)
+    parts: list[Any] = parts_of(quantizer, columnwise, *x.shape)
     return [x.new_empty(part.shape, dtype=part.dtype) for part in parts]
 
 
@@ -117,7 +117,7 @@ quantize = _define(
 def _dequantize_signature(
     quantizer: str, columnwise: bool, rows: _Rows, columns: int
 ) -> _Signature:
-    parts = _parts(quantizer, columnwise, rows, columns)
+    parts = parts_of(quantizer, columnwise, rows, columns)
     arguments = {
         "parts": parts,
         "quantizer": quantizer,
@@ -160,7 +160,7 @@ def _matmul_signature(
         ("a", a, a_quantizer, gemm == "wgrad"),
         ("b", b, b_quantizer, gemm != "fprop"),
     ):
-        arguments[name] = _parts(quantizer, columnwise, *matrix.shape) if quantizer else [matrix]
+        arguments[name] = parts_of(quantizer, columnwise, *matrix.shape) if quantizer else [matrix]
         arguments |= {f"{name}_quantizer": quantizer, f"{name}_columns": matrix.shape[1]}
     return arguments | {"bias": bias}, [Spec(dtype, _product_shape(gemm, a.shape, b.shape))]
 

@@ -1,8 +1,9 @@
 """The names of the package that need torch."""
 
 from qopt._torch.autocast import autocast, autocast_state
-from qopt._torch.inference import QuantizedLinear, quantize_
-from qopt._torch.linear import Linear, convert_
+from qopt._torch.conversion import convert_, quantize_
+from qopt._torch.inference import QuantizedLinear
+from qopt._torch.linear import Linear
 from qopt._torch.quantized import QuantizedTensor, Quantizer
 from qopt._torch.quantizers import (
     Float8BlockQuantizer,

@@ -1,0 +1,185 @@
+"""`qopt.quantize_` and `qopt.convert_`, which change a model's linear layers in place.
+
+Each layer gets a new class and stays the same object, so hooks and other references stay good.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from qopt._errors import InvalidArgumentError
+from qopt._torch import record
+from qopt._torch.inference import QuantizedLayer, QuantizedLinear, quantized_embedding_class
+from qopt._torch.linear import AutocastLayer, Linear
+from qopt._torch.quantized import WIDE_DTYPES, QuantizedTensor, Quantizer
+from qopt._torch.quantizers import IdentityQuantizer
+from qopt._torch.selection import Filter, Selection, is_conv1d
+
+
+def convert_(model: nn.Module, *, filter_fn: Filter | None = None) -> nn.Module:
+    """Makes each linear layer for which `filter_fn(layer, name)` holds obey autocast, in place.
+
+    It warns if a large part of the weights is out of its reach.
+    """
+    selection = Selection(model, filter_fn)
+    for name, layer in selection.layers.items():
+        if isinstance(layer, AutocastLayer):
+            continue
+        if is_conv1d(layer):
+            from qopt._torch.conv1d import Conv1D
+
+            layer.__class__ = Conv1D
+        else:
+            layer.__class__ = Linear
+        layer._add_state(name)
+    layers = [layer for layer in model.modules() if isinstance(layer, AutocastLayer)]
+    selection.report("convert_", [weight for layer in layers for weight in layer.parameters()])
+    return model
+
+
+def _descriptor(quantizer: Any) -> str:
+    if quantizer is None or isinstance(quantizer, IdentityQuantizer):
+        return ""
+    if not isinstance(quantizer, Quantizer):
+        raise InvalidArgumentError(
+            f"expected a quantizer or one of {', '.join(record.FORMATS)}, got {quantizer!r}"
+        )
+    return quantizer.to_text()
+
+
+def _check_layers(selection: Selection) -> None:
+    for name, layer in list(selection.layers.items()):
+        if "weight" not in layer._parameters or "bias" not in layer._parameters:
+            raise InvalidArgumentError(
+                f"cannot quantize '{name}', because a hook computes its weight or bias, as pruning "
+                "does. Make that permanent first, as with torch.nn.utils.prune.remove"
+            )
+        weight = layer.weight
+        if type(weight).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+            selection.leave_out(name, f"its weight is a {type(weight).__name__}")
+        elif weight.dtype not in WIDE_DTYPES or weight.is_meta:
+            raise InvalidArgumentError(
+                f"cannot quantize '{name}', which is {weight.dtype} on {weight.device}"
+            )
+
+
+def _matrix(layer: Any) -> Tensor:
+    """The weight, with its rows along the outputs."""
+    weight: Tensor = layer.weight.detach()
+    return weight.T if is_conv1d(layer) else weight
+
+
+def _tied_groups(model: nn.Module, selection: Selection) -> list[list[Any]]:
+    """The layers to quantize, by the matrix that they hold. Embeddings go where they are tied."""
+
+    def identity(layer: Any) -> tuple[Any, ...]:
+        matrix = _matrix(layer)
+        return matrix.device, matrix.data_ptr(), matrix.dtype, matrix.shape, matrix.stride()
+
+    groups: dict[Any, list[Any]] = {}
+    for layer in selection.layers.values():
+        groups.setdefault(identity(layer), []).append(layer)
+    for name, layer in model.named_modules():
+        weight = layer._parameters.get("weight")
+        is_plain = type(weight) is nn.Parameter and weight.dim() == 2
+        if not is_plain or name in selection.layers or identity(layer) not in groups:
+            continue
+        if isinstance(layer, nn.Embedding) and layer.max_norm is None:
+            groups[identity(layer)].append(layer)
+        else:
+            selection.reasons[name] = "it is tied to a quantized layer, but needs a wide copy"
+    return list(groups.values())
+
+
+def _replace_weight(layer: Any, weight: QuantizedTensor, descriptors: tuple[str, str]) -> None:
+    wide_class, is_transposed = type(layer), is_conv1d(layer)
+    del layer.weight
+    for key, part in zip(record.CODE_KEYS, (weight.data, weight.scales, weight.amax), strict=True):
+        layer.register_buffer(key, part)
+    layer._dtype, layer._is_transposed = weight.dtype, is_transposed
+    layer._wide_class = None if wide_class in (nn.Linear, Linear) else wide_class
+    if isinstance(layer, nn.Embedding):
+        _finish_embedding(layer, descriptors[0])
+        return
+    bias = None if layer.bias is None else layer.bias.detach()
+    del layer.bias
+    layer.register_buffer("bias", bias)
+    layer.__class__, layer._descriptors = QuantizedLinear, descriptors
+    layer._add_hook()
+
+
+def _finish_embedding(layer: Any, descriptor: str) -> None:
+    layer.__class__ = quantized_embedding_class(layer.__class__)
+    layer._descriptors = descriptor, ""
+    layer._note_blocks()
+
+
+def _tied_prefixes(model: nn.Module, prefix: str) -> Iterator[tuple[str, str]]:
+    """Pairs the prefix of each layer that shares codes with that of their first linear."""
+    layers = [
+        (f"{prefix}{name}." if name else prefix, layer)
+        for name, layer in model.named_modules()
+        if isinstance(layer, QuantizedLayer)
+    ]
+    holders: dict[int, str] = {}
+    for own, layer in sorted(layers, key=lambda pair: isinstance(pair[1], nn.Embedding)):
+        if (holder := holders.setdefault(id(layer.weight_data), own)) != own:
+            yield own, holder
+
+
+def _after_saving(model: nn.Module, state: dict[str, Any], prefix: str, _: Any) -> None:
+    """Drops the second name of tied codes, which safetensors would refuse. Pickles name this."""
+    for own, holder in _tied_prefixes(model, prefix):
+        for key in record.CODE_KEYS:
+            if holder + key in state:
+                state.pop(own + key, None)
+
+
+def _before_loading(model: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    """Gives tied codes both names again, and refuses before anything has changed. Pickles name
+    this."""
+    for own, holder in _tied_prefixes(model, prefix):
+        for key in record.CODE_KEYS:
+            if holder + key in state and not record.is_wide(state, own):
+                state.setdefault(own + key, state[holder + key])
+    for name, layer in model.named_modules():
+        if isinstance(layer, QuantizedLayer):
+            layer._check_state(state, f"{prefix}{name}." if name else prefix)
+
+
+def quantize_(
+    model: nn.Module,
+    weights: str | Quantizer,
+    activations: Quantizer | Filter | None = None,
+    filter_fn: Filter | None = None,
+) -> nn.Module:
+    """Quantizes each linear layer for which `filter_fn(layer, name)` holds, in place.
+
+    `weights` names a format, or is a quantizer; then `activations` may give one for the inputs.
+    `filter_fn` may also come third. An embedding that is tied to a quantized layer reads that
+    layer's codes. It warns if a large part of the weights stays wide.
+    """
+    if callable(activations) and not isinstance(activations, Quantizer | type) and not filter_fn:
+        activations, filter_fn = None, activations
+    if isinstance(weights, str) and weights in record.FORMATS:
+        if activations is not None:
+            raise InvalidArgumentError(f"'{weights}' already says how to quantize activations")
+        weights, activations = record.FORMATS[weights]
+    descriptors = _descriptor(weights), _descriptor(activations)
+    if not descriptors[0]:
+        raise InvalidArgumentError("the weights need a quantizer")
+
+    selection = Selection(model, filter_fn)
+    _check_layers(selection)
+    for group in _tied_groups(model, selection):
+        with torch.no_grad():
+            weight = QuantizedTensor.of(_matrix(group[0]).contiguous(), descriptors[0], False)
+        for layer in group:
+            _replace_weight(layer, weight, descriptors)
+    if selection.layers and _after_saving not in model._state_dict_hooks.values():
+        model.register_state_dict_post_hook(_after_saving)
+        model.register_load_state_dict_pre_hook(_before_loading)
+    selection.report("quantize_")
+    return model

@@ -1,0 +1,44 @@
+"""What qopt's linear layers do to behave like PyTorch's, wherever those are used."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+_HOOK_KEY = -1  # PyTorch numbers hooks from 0. With one key, all layers share compiled code.
+
+
+def _keep_called(layer: nn.Module, arguments: Any) -> None:
+    """Pickles name this function."""
+
+
+class AlwaysCalled(nn.Module):
+    """nn.TransformerEncoderLayer has a fast path that reads its linears' weights and never calls
+    them. It leaves that path if one has a hook, so these layers have one that does nothing."""
+
+    def _add_hook(self) -> None:
+        self._forward_pre_hooks[_HOOK_KEY] = _keep_called
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        nn.Module.__setstate__(self, state)
+        self._add_hook()  # Pickles from qopt 0.1.0 lack it.
+
+
+def under_torch_autocast(x: Tensor, *others: Tensor | None) -> list[Any]:
+    """The operands in the dtype that torch.autocast, if it is on, gives those of a linear."""
+    if x.is_meta or not torch.is_autocast_enabled(x.device.type):
+        return [x, *others]
+    dtype = torch.get_autocast_dtype(x.device.type)
+    return [None if each is None else each.to(dtype) for each in (x, *others)]
+
+
+def each_sequence(forward: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    """Applies a linear to a nested tensor, which nn.TransformerEncoder makes of a padded batch."""
+    if x.layout == torch.jagged:
+        jagged: Any = x
+        values = forward(jagged.values())
+        return torch.nested.nested_tensor_from_jagged(values, jagged.offsets(), jagged.lengths())
+    sequences = x.unbind()
+    results = forward(torch.cat(sequences)).split([len(each) for each in sequences])
+    return torch.nested.as_nested_tensor(list(results))
