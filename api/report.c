@@ -165,6 +165,13 @@ qopt_status qopt_report_format(const char *json, qopt_write_fn write, void *user
   json_array_foreach(fallbacks, i, fallback) print(
       &out, "  %s: %s\n", qopt_report_text(fallback, "op"), qopt_report_text(fallback, "reason"));
 
+  const json_t *slow;
+  json_array_foreach(json_object_get(report, "slow_paths"), i, slow) {
+    print(&out, "At run time, part of %s fell to the %s regime: %s\n",
+          qopt_report_text(slow, "product"), qopt_report_text(slow, "regime"),
+          qopt_report_text(slow, "reason"));
+  }
+
   json_int_t bytes = json_integer_value(json_object_get(report, "weight_bytes"));
   print(&out, "Weights: %lld bytes", bytes);
   if (bytes >= 1 << 20)

@@ -201,6 +201,8 @@ static void put_page(FILE *out, const json_t *report) {
   put_kernels(out, json_object_get(report, "kernels"));
   put_refusals(out, "Declined rewrites", json_object_get(report, "rewrites"), "name");
   put_refusals(out, "Left to PyTorch", json_object_get(report, "fallbacks"), "op");
+  if (json_object_get(report, "slow_paths"))
+    put_refusals(out, "Dequantized at run time", json_object_get(report, "slow_paths"), "product");
   fputs("</html>\n", out);
 }
 

@@ -54,7 +54,7 @@ def original(is_small: bool) -> Any:
 
 
 def in_format(name: str, is_small: bool) -> Any:
-    """Every linear is quantized, the last one too."""
+    """Every linear is quantized, the last one too. qopt's embedding reads that one's codes."""
     model = copy.deepcopy(original(is_small))
     if name == "torchao int8":
         model.lm_head.weight = nn.Parameter(model.lm_head.weight.clone())

@@ -1,4 +1,7 @@
-"""python -m bench.perplexity [FORMAT...]: SmolLM2-135M on a fixed text, eager and compiled."""
+"""python -m bench.perplexity [FORMAT...]: SmolLM2-135M on a fixed text.
+
+Compiled by qopt, beside plain PyTorch on the dequantized weights.
+"""
 
 import sys
 from typing import Any
@@ -6,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench import language_model, pytorch
+from bench import language_model, plain, pytorch
 
 FORMATS = ("bf16", "fp8", "int8", "mxfp8", "mxfp4", "nvfp4", "da8w4")
 TOKENS = 1024
-PASSAGES = 16  # On one alone, flipped codes move even eager's figure by more than the tolerance.
+PASSAGES = 16  # On one alone, flipped codes move even PyTorch's figure by more than the tolerance.
 TOLERANCE = 0.01
 
 
@@ -23,14 +26,15 @@ def perplexity(model: Any, passages: Tensor) -> float:
     return torch.stack([loss(model, passage) for passage in passages]).mean().exp().item()
 
 
+@torch.no_grad()
 def main() -> bool:
     text = language_model.text(PASSAGES * (TOKENS + 1), is_small=False)
     passages, agrees = text.view(PASSAGES, TOKENS + 1), True
-    print("| format | eager | qopt | difference |\n|---|---|---|---|")
+    print("| format | PyTorch | qopt | difference |\n|---|---|---|---|")
     for name in sys.argv[1:] or FORMATS:
         torch.compiler.reset()
         model = language_model.in_format(name, is_small=False)
-        eager = perplexity(model, passages)
+        eager = perplexity(plain.in_plain_pytorch(model, name), passages)
         compiled = perplexity(pytorch.compile_whole(model, "qopt", strict=True), passages)
         print(
             f"| {name} | {eager:.2f} | {compiled:.2f} | {compiled / eager - 1:+.2%} |", flush=True

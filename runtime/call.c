@@ -3,6 +3,7 @@
 #include "runtime/format.h"
 #include "runtime/memory.h"
 #include "runtime/module.h"
+#include "runtime/slow_paths.h"
 #include "runtime/status.h"
 #include "runtime/tensor.h"
 
@@ -229,7 +230,7 @@ qopt_status qopt_entry_call(const qopt_entry *entry, const DLTensor *inputs, int
   for (int i = 0; i < count && status == QOPT_OK; i++)
     status = in_tensor(entry, i, find_buffer(&arguments[i], &buffers[i]));
   if (status == QOPT_OK)
-    status = qopt_run_under_autocast(entry, buffers, reader.sizes);
+    status = qopt_entry_call_unchecked(entry, buffers, reader.sizes);
 
   for (int i = 0; i < num_inputs; i++)
     if (buffers[i] != qopt_tensor_data(&inputs[i]))
@@ -241,5 +242,8 @@ qopt_status qopt_entry_call(const qopt_entry *entry, const DLTensor *inputs, int
 
 qopt_status qopt_entry_call_unchecked(const qopt_entry *entry, void *const *buffers,
                                       const int64_t *sizes) {
-  return qopt_run_under_autocast(entry, buffers, sizes);
+  const qopt_module *outer = qopt_set_running_module(entry->module);
+  qopt_status status = qopt_run_under_autocast(entry, buffers, sizes);
+  qopt_set_running_module(outer);
+  return status;
 }

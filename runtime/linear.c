@@ -2,6 +2,7 @@
 
 #include "runtime/format.h"
 #include "runtime/parallel.h"
+#include "runtime/slow_paths.h"
 #include "runtime/status.h"
 
 #include <string.h>
@@ -64,6 +65,7 @@ static qopt_status run_batch(const qopt_linear_call *call, int64_t number) {
 
 typedef struct batch_job {
   const qopt_linear_call *call;
+  const qopt_module *module;
   _Atomic qopt_status status;
 } batch_job;
 
@@ -71,11 +73,13 @@ static void run_batches(void *context, int64_t begin, int64_t end) {
   batch_job *job = context;
   int threads = qopt_get_chosen_threads();
   qopt_set_threads(1);
+  const qopt_module *outer = qopt_set_running_module(job->module);
   for (int64_t number = begin; number < end; number++) {
     qopt_status status = run_batch(job->call, number);
     if (status != QOPT_OK)
       job->status = status;
   }
+  qopt_set_running_module(outer);
   qopt_set_threads(threads);
 }
 
@@ -88,7 +92,7 @@ qopt_status qopt_linear_run(const qopt_linear_call *call) {
       QOPT_TRY(run_batch(call, number));
     return QOPT_OK;
   }
-  batch_job job = {call, QOPT_OK};
+  batch_job job = {call, qopt_get_running_module(), QOPT_OK};
   int64_t products = call->m * call->matmul.n * call->matmul.k;
   qopt_parallel_for(batches, PRODUCTS_PER_THREAD / (products + 1), run_batches, &job);
   return job.status == QOPT_OK ? QOPT_OK

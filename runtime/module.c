@@ -4,6 +4,7 @@
 #include "runtime/cpu.h"
 #include "runtime/loader.h"
 #include "runtime/memory.h"
+#include "runtime/slow_paths.h"
 #include "runtime/status.h"
 
 #include <dlfcn.h>
@@ -57,12 +58,14 @@ qopt_status qopt_module_load(const char *path, const qopt_module **module) {
 }
 
 void qopt_module_unload(const qopt_module *module) {
-  if (module && module->release)
-    module->release(module);
+  if (!module || !module->release)
+    return;
+  qopt_forget_slow_paths(module);
+  module->release(module);
 }
 
 const char *qopt_module_report(const qopt_module *module) {
-  return module->report;
+  return qopt_report_with_slow_paths(module);
 }
 
 const char *qopt_module_entry_name(const qopt_module *module, int index) {

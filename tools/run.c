@@ -234,8 +234,9 @@ static bool run(job *work, const char *path) {
       return true;
     TRY(make_module(work, reference.count));
   }
+  TRY(make_outputs(work) && call(work)); // The report has what the call met.
   TRY(!owes_report || write_report(&work->report, qopt_module_report(work->module)));
-  TRY(make_outputs(work) && call(work) && deliver_results(work));
+  TRY(deliver_results(work));
   return !bench.count || time_calls(work);
 }
 

@@ -113,7 +113,8 @@ typedef struct qopt_tensor_spec {
 QOPT_API QOPT_MUST_USE qopt_status qopt_module_load(const char *path, const qopt_module **module);
 QOPT_API void qopt_module_unload(const qopt_module *module);
 
-/// The report, as JSON.
+/// The report, as JSON. It lists the slow paths that calls have taken so far, and lives as long as
+/// the module.
 QOPT_API const char *qopt_module_report(const qopt_module *module);
 /// The name of entry number `index`, or NULL past the last.
 QOPT_API const char *qopt_module_entry_name(const qopt_module *module, int index);

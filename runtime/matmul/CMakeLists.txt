@@ -1,5 +1,5 @@
 target_sources(qopt_runtime PRIVATE
-  amx.c codes.c dequantize.c layout.c pack_codes.c plan.c rows.c run.c splitting.c)
+  amx.c amx_trial.c codes.c dequantize.c layout.c pack_codes.c plan.c rows.c run.c splitting.c)
 
 # Compiles SOURCE for the instruction set ISA into the runtime, with QOPT_KERNEL defined as NAME_ISA.
 # Further arguments are definitions. Kernels are optimised in every build type: their loops only

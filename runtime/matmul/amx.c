@@ -1,6 +1,9 @@
 #include "runtime/matmul/amx.h"
 
+#include "runtime/matmul/amx_trial.h"
+
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #if defined(__x86_64__)
@@ -23,18 +26,33 @@ static bool cpu_has_amx(void) {
 #endif
 }
 
+/// Says on standard error why a CPU with AMX is not using it, since nothing fails.
+static bool passes_trial(const qopt_onednn_bridge *bridge, bool is_integer, bool is_forced) {
+  const char *objection = qopt_amx_objection(qopt_amx_try(bridge, is_integer), is_forced);
+  if (objection)
+    fprintf(stderr, "qopt: not using oneDNN for %s products, because %s\n",
+            is_integer ? "integer" : "float", objection);
+  return !objection;
+}
+
 static void find_bridges(void) {
   const char *setting = getenv("QOPT_ONEDNN");
   bool always = setting && strcmp(setting, "always") == 0;
   bool never = setting && strcmp(setting, "never") == 0;
+  qopt_isa here; // The compiler may be asking about another CPU's kernels.
   const qopt_onednn_bridge *bridge;
-  if (never || !(always || cpu_has_amx()) || qopt_onednn_load(&bridge) != QOPT_OK)
+  if (never || !(always || cpu_has_amx()) || qopt_isa_current(&here) != QOPT_OK ||
+      here != QOPT_ISA_AVX512_BF16 || qopt_onednn_load(&bridge) != QOPT_OK)
     return;
   for (int is_integer = 0; is_integer < 2; is_integer++)
-    bridges[is_integer] = bridge->has_tiles(is_integer) ? bridge : NULL;
+    if (bridge->has_tiles(is_integer) && passes_trial(bridge, is_integer, always))
+      bridges[is_integer] = bridge;
 }
 
 const qopt_onednn_bridge *qopt_amx_bridge_for(const qopt_plan *plan, qopt_isa isa) {
+  const qopt_onednn_bridge *tried;
+  if (qopt_amx_is_on_trial(&tried))
+    return tried;
   int dot = plan->kernel->dot;
   // oneDNN sums whole chunks, so nothing may change within one.
   bool fits = dot == QOPT_DOT_I8 ? plan->has_integer_totals && plan->segments == 1

@@ -5,7 +5,7 @@
 #include "runtime/matmul/kernel.h"
 
 /// The bridge, if it should multiply this plan's tiles. QOPT_ONEDNN=always or never overrides the
-/// question whether the CPU has AMX.
+/// questions whether the CPU has AMX and whether oneDNN is faster.
 const qopt_onednn_bridge *qopt_amx_bridge_for(const qopt_plan *plan, qopt_isa isa);
 
 /// Does what the kernel's `multiply` does.

@@ -5,6 +5,7 @@
 #include "runtime/matmul/splitting.h"
 #include "runtime/memory.h"
 #include "runtime/parallel.h"
+#include "runtime/slow_paths.h"
 #include "runtime/status.h"
 
 #include <stdatomic.h>
@@ -36,7 +37,7 @@ typedef struct product {
   qopt_rows rows; ///< The first chunk, with its padding. The others follow it.
   float *row_scales;
   uint32_t *row_is_unusual;
-  atomic_bool has_unusual_rows;
+  atomic_bool has_unusual_rows, has_unusual_columns;
   _Atomic qopt_status status; ///< The first failure of a worker, and its message.
   char message[128];
 } product;
@@ -200,7 +201,7 @@ static qopt_status run_chunk(const product *job, const tile *work, int64_t chunk
   return QOPT_OK;
 }
 
-static qopt_status run_tile(const product *job, tile *work) {
+static qopt_status run_tile(product *job, tile *work) {
   if (job->plan.dequantizes) {
     deliver(job, work, multiply_dequantized(job, work), 0, work->row_count);
     return QOPT_OK;
@@ -208,13 +209,15 @@ static qopt_status run_tile(const product *job, tile *work) {
   bool is_unusual = has_unusual_results(job, work);
   if (is_unusual && job->plan.has_integer_result)
     return qopt_fail(QOPT_INVALID_ARGUMENT, "a zero point of an i32 matmul is beyond +-32000");
+  if (work->strip.unusual_columns)
+    job->has_unusual_columns = true;
   work->exact = is_unusual ? multiply_dequantized(job, work) : NULL;
   for (int64_t chunk = 0; chunk < job->chunks; chunk++)
     QOPT_TRY(run_chunk(job, work, chunk));
   return QOPT_OK;
 }
 
-static qopt_status run_tiles(const product *job, qopt_tasks *tasks) {
+static qopt_status run_tiles(product *job, qopt_tasks *tasks) {
   size_t totals_bytes = job->tile_rows * QOPT_STRIP_WORD_BYTES;
   size_t strip_bytes = qopt_strip_scratch_bytes(&job->layout);
   uint8_t *space =
@@ -304,6 +307,10 @@ static qopt_status run_product(product *job, int64_t m) {
     QOPT_TRY(run_pass(job));
     job->first_row += job->row_count;
   }
+  if (job->has_unusual_rows)
+    qopt_note_slow_path(matmul, QOPT_UNUSUAL_ACTIVATIONS);
+  if (job->has_unusual_columns)
+    qopt_note_slow_path(matmul, QOPT_UNUSUAL_WEIGHTS);
   return QOPT_OK;
 }
 

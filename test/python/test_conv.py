@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import qopt
-from tool_support import tool
+from tool_support import skip_unless_cpu_has, tool
 from torch_checks import ROUTES, assert_close, assert_same_bits, check, export
 from torch_models import E4M3, dq8, q8
 
@@ -216,7 +216,7 @@ def resnet(form):
 
 @pytest.mark.parametrize("form", ["int8", "fp8"])
 @torch.no_grad()
-def test_resnet(form, tmp_path):
+def test_resnet(form):
     model, x = resnet(form)
     (actual,) = torch.compile(model, backend="qopt", options={"strict": True})(x)
     (expected,) = model(x)
@@ -228,6 +228,18 @@ def test_resnet(form, tmp_path):
     # Outside the epilogues: the input's quantize, and pooling at both ends.
     assert len(launches(module, "fused") + launches(module, "copy")) <= 6
 
-    torch.export.save(program, tmp_path / "resnet.pt2")
-    for isa in ("portable", "avx2", "avx2-vnni", "avx512-bf16"):
-        tool("run", tmp_path / "resnet.pt2", "--check", env={**os.environ, "QOPT_MAX_ISA": isa})
+
+@pytest.fixture(scope="module", params=["int8", "fp8"])
+def saved_resnet(request, tmp_path_factory):
+    path = tmp_path_factory.mktemp("resnet") / "resnet.pt2"
+    with torch.no_grad():
+        torch.manual_seed(0)
+        model, x = resnet(request.param)
+        torch.export.save(export(model, [x]), path)
+    return path
+
+
+@pytest.mark.parametrize("isa", ["portable", "avx2", "avx2-vnni", "avx512-bf16"])
+def test_resnet_against_the_evaluator(saved_resnet, isa):
+    skip_unless_cpu_has(isa)
+    tool("run", saved_resnet, "--check", env={**os.environ, "QOPT_MAX_ISA": isa})

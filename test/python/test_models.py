@@ -12,6 +12,7 @@ from torch import nn
 from torch._dynamo.testing import CompileCounterWithBackend
 
 import qopt
+from bench.plain import in_plain_pytorch
 from examples.generate import Step, compile_step, empty_cache, generate
 from torch_checks import export
 
@@ -24,6 +25,8 @@ DECODERS = {
     ),
     "gpt2": lambda **more: transformers.GPT2Config(vocab_size=96, n_embd=64, n_head=4, **more),
 }
+
+pytestmark = pytest.mark.filterwarnings("ignore:qopt.quantize_ converted")  # The tables stay wide.
 
 
 @pytest.fixture(autouse=True)
@@ -73,17 +76,23 @@ def test_exported_decoder(name):
 
 
 @pytest.mark.parametrize(
-    ("format_name", "codes"),
-    [("fp8", "e4m3"), ("mxfp4", "e2m1"), ("nvfp4", "e2m1"), ("da8w4", "i4")],
+    ("name", "format_name", "codes"),
+    [
+        ("llama", "fp8", "e4m3"),
+        ("llama", "mxfp4", "e2m1"),
+        ("gpt2", "nvfp4", "e2m1"),
+        ("llama", "da8w4", "i4"),
+    ],
 )
-def test_quantized_decoder(format_name, codes):
-    model = qopt.quantize_(decoder(dtype=torch.bfloat16), format_name)
+def test_quantized_decoder(name, format_name, codes):
+    model = qopt.quantize_(decoder(name, torch.bfloat16), format_name)
+    plain = in_plain_pytorch(model, format_name)
     inputs = torch.randint(96, (1, 5)), torch.tensor(0)
     compiled = strict(Step(model))(*inputs, *empty_cache(model, 80))
-    assert_near(compiled, Step(model)(*inputs, *empty_cache(model, 80)), 0.08)
+    assert_near(compiled, Step(plain)(*inputs, *empty_cache(model, 80)), 0.08)
 
     step = compile_step(model, empty_cache(model, 80))
-    assert_decodes(step, model, 0.12)
+    assert_decodes(step, plain, 0.12)
     matmuls = [k["impl"] for k in step.report.to_dict()["kernels"] if k["kind"] == "matmul"]
     assert {impl.split(".")[0] for impl in matmuls} == {codes}
 
@@ -164,10 +173,10 @@ def test_exported_encoder_takes_any_batch_and_length(kind, implementation):
 @pytest.mark.parametrize("format_name", ["int8", "fp8"])
 def test_quantized_encoder(format_name):
     model = qopt.quantize_(Encode(transformers.BertConfig), format_name)
-    compiled = strict(model, dynamic=True)
-    assert_near(compiled(*(inputs := padded(2, 9))), model(*inputs), 0.05)
+    compiled, plain = strict(model, dynamic=True), in_plain_pytorch(model, format_name)
+    assert_near(compiled(*(inputs := padded(2, 9))), plain(*inputs), 0.05)
     with torch.compiler.set_stance("fail_on_recompile"):
-        assert_near(compiled(*(inputs := padded(3, 70))), model(*inputs), 0.05)
+        assert_near(compiled(*(inputs := padded(3, 70))), plain(*inputs), 0.05)
 
 
 # ---- Recommenders ----
@@ -192,7 +201,7 @@ class Dlrm(nn.Module):
 @pytest.mark.parametrize("format_name", ["int8", "fp8"])
 def test_dlrm(format_name):
     model = qopt.quantize_(Dlrm(), format_name)
-    compiled = strict(model, dynamic=True)
+    compiled, plain = strict(model, dynamic=True), in_plain_pytorch(model, format_name)
     for batch in 5, 9:
         inputs = torch.randn(batch, 13), torch.randint(50, (3, 4 * batch)), 4 * torch.arange(batch)
-        assert_near(compiled(*inputs), model(*inputs), 0.02)
+        assert_near(compiled(*inputs), plain(*inputs), 0.02)

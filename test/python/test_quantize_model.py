@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import qopt
+from bench.plain import in_plain_pytorch
 from torch_checks import assert_close, assert_same_bits
 
 # With the least signal-to-noise ratio in dB, and the most bytes for a weight.
@@ -40,6 +41,7 @@ def test_runs_compiles_and_exports(name, tmp_path):
     assert weight() is None
     assert sum(each.nbytes for each in model[2].buffers()) <= FORMATS[name][1] * 96 * 70
     expected = model(x)
+    assert_close(model[0](x), in_plain_pytorch(model[0], name)(x))
     assert FORMATS[name][0] < decibels(expected, wide) < 50
 
     compiled = torch.compile(model, backend="qopt", fullgraph=True, options={"strict": True})

@@ -4,6 +4,8 @@ import os
 import subprocess
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("QOPT_BUILD_DIR") or ROOT / "build")
 
@@ -25,6 +27,14 @@ def run(*command, status=0, **options):
 
 def tool(name, *arguments, **options):
     return run(BUILD / "bin" / f"qopt-{name}", *arguments, **options)
+
+
+def skip_unless_cpu_has(level):
+    """QOPT_MAX_ISA only caps, so the test would otherwise pass on a lower level."""
+    probe = subprocess.run([BUILD / "test/runtime/with_isa", level, "true"], capture_output=True)
+    if probe.returncode == 77:
+        pytest.skip(f"this CPU lacks {level}")
+    probe.check_returncode()
 
 
 def write_identity(path, **types):

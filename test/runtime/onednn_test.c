@@ -1,4 +1,5 @@
-// Runs under QOPT_ONEDNN=always, so that CPUs without AMX test the bridge too.
+// Runs under QOPT_ONEDNN=always, so that CPUs without AMX test the bridge too. Its name is in a
+// kernel's only if it has passed its trial.
 #include "runtime/status.h"
 #include "test/runtime/matmul_support.h"
 
@@ -14,8 +15,7 @@ static void tiles_agree_with_the_oracle(void **state) {
       {{QOPT_I8, QOPT_F32, 1, 0, QOPT_I8}, {QOPT_I4, QOPT_F32, 1, 0}}};
   qopt_isa isa;
   assert_int_equal(qopt_isa_current(&isa), QOPT_OK);
-  if (isa != QOPT_ISA_AVX512_BF16)
-    skip();
+  assert_int_equal(isa, QOPT_ISA_AVX512_BF16);
   for (int i = 0; i < QOPT_COUNT(pairs); i++) {
     problem p = problem_create(pairs[i][0], pairs[i][1], 65 + 30 * i, 70 - i % 2 * 20, 576, 0);
     qopt_matmul matmul = matmul_of(&p);
