@@ -45,14 +45,14 @@ install_system_packages() {
     die "apt-get failed. Add a source of LLVM 22 if this system has none, then $advice"
 }
 
-conda_client() { type -P micromamba mamba conda | sed -n 1p; }
+conda_client() { type -P micromamba || type -P mamba || type -P conda; }
 
 # Takes a prefix, which may exist, and the packages.
 conda_install() {
-  local verb=create
+  local client verb=create
+  client=$(conda_client) || die "install micromamba, mamba or conda to update $1, or remove it"
   [[ -f $1/conda-meta/history ]] && verb=install
-  local command=("$(conda_client)" "$verb" -y -q -p "$1" --override-channels -c conda-forge "${@:2}")
-  [[ $(conda_client) ]] || die "$1 needs micromamba, mamba or conda; install one, or remove that folder"
+  local command=("$client" "$verb" -y -q -p "$1" --override-channels -c conda-forge "${@:2}")
   say "installing ${*:2}"
   mkdir -p "$(dirname "$1")"
   "${command[@]}" >/dev/null || die "this failed: ${command[*]@Q}"
