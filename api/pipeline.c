@@ -3,6 +3,7 @@
 #include "dialect/verify.h"
 #include "passes/passes.h"
 
+#include <errno.h>
 #include <mlir-c/Pass.h>
 #include <mlir-c/RegisterEverything.h>
 #include <pthread.h>
@@ -16,6 +17,7 @@ typedef struct pass_info {
   bool lowers;          ///< or it is the one that leaves more than IR,
   bool is_custom;       ///< or it runs the custom passes of `point`.
   qopt_pipeline_point point;
+  bool checks_input; ///< Its errors are the graph's mistakes. Any other pass's are qopt's limits.
 } pass_info;
 
 #define TO_LLVM "convert-scf-to-cf,convert-math-to-llvm,convert-arith-to-llvm,convert-cf-to-llvm"
@@ -31,7 +33,7 @@ static const pass_info passes[] = {
      qopt_pass_import},
     {"qopt-expand", "Spell every qopt op with upstream dialects", qopt_pass_expand},
     {"qopt-resolve-autocast", "Quantize the linears of autocast regions by their recipes",
-     qopt_pass_resolve_autocast},
+     qopt_pass_resolve_autocast, .checks_input = true},
     {"qopt-after-import", "Run the custom passes and patterns that come before qopt's rewrites",
      .is_custom = true, .point = QOPT_AFTER_IMPORT},
     {"qopt-after-optimize", "Run those that come after them", .is_custom = true,
@@ -48,7 +50,7 @@ static const pass_info passes[] = {
     {"qopt-form-linears", "Make products and bags read codes directly", qopt_pass_form_linears},
     {"qopt-concat-linears", "Merge linears that read one input", qopt_pass_concat_linears},
     {"qopt-fold-constants", "Compute what is constant, unless it would widen",
-     qopt_pass_fold_constants},
+     qopt_pass_fold_constants, .checks_input = true},
     {"qopt-expand-quantizers", "Spell out quantizer ops as their cheapest exact formulas",
      qopt_pass_expand_quantizers},
     {"qopt-fuse", "Group ops into kernels and epilogues", qopt_pass_fuse},
@@ -82,17 +84,30 @@ static bool lower(qopt_program *program, MlirOperation module) {
   return qopt_lower(program->context, module, &program->lowered);
 }
 
+static qopt_status why_it_failed(const pass_info *info) {
+  if (errno == ENOMEM)
+    return QOPT_OUT_OF_MEMORY;
+  return info->checks_input || info->is_custom ? QOPT_INVALID_ARGUMENT : QOPT_UNSUPPORTED;
+}
+
 static void run_instance(MlirOperation module, MlirExternalPass pass, void *user) {
   pass_instance *instance = user;
   qopt_program *program = instance->program;
   const pass_info *info = instance->info;
   program->progress.step =
       info->lowers ? "generating kernels and packing weights" : "optimizing the graph";
+  errno = 0;
   bool ok = info->lowers      ? lower(program, module)
             : info->is_custom ? qopt_run_custom_passes(program, info->point, module)
                               : !info->run || info->run(program->context, module);
-  if (!ok || (!program->lowered.is_lowered && !qopt_verify(module)))
-    mlirExternalPassSignalFailure(pass);
+  if (ok && (program->lowered.is_lowered || qopt_verify(module)))
+    return;
+  // qopt-import is the first to look at upstream ops, so what it makes of them may be wrong too.
+  bool is_our_bug = info->run && info->run != qopt_pass_import && !info->checks_input;
+  program->context->failure = !ok          ? why_it_failed(info)
+                              : is_our_bug ? QOPT_INTERNAL_ERROR
+                                           : QOPT_INVALID_ARGUMENT;
+  mlirExternalPassSignalFailure(pass);
 }
 
 static void do_nothing(void *user) {
@@ -231,9 +246,12 @@ static qopt_status run_pipeline(qopt_program *program, const char *pipeline, ver
   if (!program->print_after_all)
     qopt_progress_begin(&program->progress, "running passes");
   MlirOperation module = mlirModuleGetOperation(program->module);
+  // Unless one of qopt's passes says otherwise, what fails is MLIR's: a pass that the caller named,
+  // or a check of what qopt has made.
+  program->context->failure = when == AT_THE_END ? QOPT_INTERNAL_ERROR : QOPT_INVALID_ARGUMENT;
   if (status == QOPT_OK && (mlirLogicalResultIsFailure(mlirPassManagerRunOnOp(manager, module)) ||
                             (when == AT_THE_END && !mlirOperationVerify(module))))
-    status = qopt_program_fail(program, QOPT_INVALID_ARGUMENT);
+    status = qopt_program_fail(program, program->context->failure);
   qopt_progress_end(&program->progress);
   mlirPassManagerDestroy(manager);
   return status;

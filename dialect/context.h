@@ -35,6 +35,8 @@ typedef struct qopt_context {
   json_t *rewrites;  ///< Object: what each rewrite did or declined, by name and place.
   json_t *fallbacks; ///< Array: the operators that an importer could not convert.
   json_t *disabled;  ///< Object: its keys name the rewrites that are turned off.
+
+  qopt_status failure; ///< What a pipeline returns if one of its passes has failed.
 } qopt_context;
 
 /// Loads the dialect into `mlir`, or into a context of its own if that is null.

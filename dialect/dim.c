@@ -214,15 +214,18 @@ static qopt_polynomial parse_factor(parser *p) {
   return monomial((qopt_term){1, 1, {{name, 0}}});
 }
 
-/// product = factor ("*" factor | "//" number)*
+/// product = factor ("*" factor | "//" number | "%" number)*
 static qopt_polynomial parse_product(parser *p) {
   qopt_polynomial product = parse_factor(p);
   while (product.num_terms >= 0) {
     if (accept(p, "*")) {
       product = multiply(product, parse_factor(p));
-    } else if (accept(p, "//")) {
+    } else if (accept(p, "//") || accept(p, "%")) {
+      bool is_remainder = p->at[-1] == '%';
       qopt_dim divisor = collapse(p->mlir, parse_factor(p));
-      product = divisor < QOPT_DIM_INVALID ? floor_divide(p->mlir, product, divisor) : invalid;
+      qopt_polynomial quotient =
+          divisor < QOPT_DIM_INVALID ? floor_divide(p->mlir, product, divisor) : invalid;
+      product = is_remainder ? add(product, multiply(quotient, constant(-divisor))) : quotient;
     } else {
       break;
     }

@@ -1,5 +1,7 @@
 // Lengths that may be dynamic: polynomials in named sizes, such as "batch*seq" or "(k+31)//32".
 //
+// A named size is never negative.
+//
 // A qopt_dim is a plain number when it is static. Otherwise it refers to the polynomial's canonical
 // text, which MLIR interns. So `==` compares any two, and a dynamic one compares as very large.
 #pragma once
@@ -15,7 +17,7 @@ static inline bool qopt_dim_is_static(qopt_dim dim) {
   return dim <= QOPT_DIM_INVALID;
 }
 
-/// Reads sums and products of numbers and names, with parentheses and `// number`.
+/// Reads sums and products of numbers and names, with parentheses, `// number` and `% number`.
 /// QOPT_DIM_INVALID if `text` is anything else.
 qopt_dim qopt_dim_parse(MlirContext mlir, const char *text);
 qopt_label qopt_print_dim(qopt_dim dim);

@@ -161,7 +161,10 @@ static void solve(MlirContext mlir, qopt_sizes *sizes, qopt_dim dim, int input, 
       first.coefficient <= 0 || (linear.num_terms > 1 && linear.terms[1].num_factors > 0))
     return;
   qopt_dim name = first.factors[0].of;
-  if (qopt_size_index(sizes, name) >= 0 || sizes->count == QOPT_MAX_SIZES)
+  if (qopt_size_index(sizes, name) >= 0)
+    return;
+  sizes->has_more = sizes->count == QOPT_MAX_SIZES;
+  if (sizes->has_more)
     return;
   sizes->names[sizes->count] = name;
   sizes->specs[sizes->count++] =
@@ -173,6 +176,7 @@ void qopt_function_sizes(MlirOperation function, qopt_sizes *sizes) {
   MlirContext mlir = mlirOperationGetContext(function);
   MlirBlock body = qopt_body(function);
   sizes->count = 0;
+  sizes->has_more = false;
   for (int i = 0; i < mlirBlockGetNumArguments(body); i++) {
     MlirType type = mlirValueGetType(mlirBlockGetArgument(body, i));
     qopt_shape shape = qopt_type_problem(type) ? (qopt_shape){0} : qopt_type_shape(type);

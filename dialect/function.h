@@ -55,6 +55,7 @@ typedef struct qopt_sizes {
   int count;
   qopt_dim names[QOPT_MAX_SIZES];
   qopt_size_spec specs[QOPT_MAX_SIZES];
+  bool has_more; ///< Than fit here.
 } qopt_sizes;
 
 void qopt_function_sizes(MlirOperation function, qopt_sizes *sizes);

@@ -2,6 +2,7 @@
 #include "dialect/verify.h"
 
 #include "dialect/function.h"
+#include "dialect/requirements.h"
 #include "dialect/verify_ops.h"
 
 #include <inttypes.h>
@@ -19,6 +20,9 @@ static bool verify_dim(const verifier *v, MlirOperation op, qopt_dim dim) {
   for (int t = 0; t < polynomial.num_terms; t++) {
     for (int i = 0; i < polynomial.terms[t].num_factors; i++) {
       qopt_dim factor = polynomial.terms[t].factors[i].of;
+      if (factor == dim && v->sizes.has_more)
+        return qopt_op_error(op, "uses the size '%s', past the limit of %d dynamic sizes",
+                             qopt_print_dim(dim).text, QOPT_MAX_SIZES);
       if (factor == dim)
         return qopt_op_error(op, "uses the size '%s', which no argument's shape gives",
                              qopt_print_dim(dim).text);
@@ -87,6 +91,17 @@ static bool verify_updates(MlirOperation function) {
   return true;
 }
 
+static bool verify_requirements(const verifier *v, MlirOperation function) {
+  for (int i = 0; i < qopt_num_requirements(function); i++) {
+    qopt_dim size = qopt_requirement_of(function, i).size;
+    if (qopt_dim_is_static(size))
+      return qopt_op_error(function, "needs dictionaries with a dynamic 'size' as qopt.requires");
+    if (!verify_dim(v, function, size))
+      return false;
+  }
+  return true;
+}
+
 static bool verify_version(MlirOperation op) {
   int64_t version = qopt_int_of(op, "qopt.version", qopt_has_attr(op, "qopt.version") ? 0 : 1);
   if (version < 1)
@@ -111,7 +126,7 @@ static MlirWalkResult visit(MlirOperation op, void *state) {
     v->in_entry = qopt_is_entry(op);
     if (v->in_entry)
       qopt_function_sizes(op, &v->sizes);
-    v->ok &= verify_updates(op);
+    v->ok &= verify_updates(op) && verify_requirements(v, op);
   } else if (op_class != QOPT_CLASS_OTHER) {
     v->ok &= verify_op(v, op, op_class);
   } else if (v->in_entry && kind == QOPT_OP_UNKNOWN) {

@@ -1,5 +1,6 @@
 // What the verifier could not prove of dynamic sizes is checked at the start of each call.
 #include "dialect/kernel.h"
+#include "dialect/requirements.h"
 #include "lowering/entry.h"
 
 /// `value` must be in [0, limit), unless `count` is zero.
@@ -51,7 +52,23 @@ static void check_op(qopt_entry_writer *w, range_check **done, MlirOperation op)
     require(w, done, op, "index", (range_check){{last, limit, count}});
 }
 
+static void check_requirement(qopt_entry_writer *w, qopt_requirement requirement) {
+  qopt_emitter *e = &w->e;
+  qopt_scope sound = emit_if_ok(w);
+  qopt_scope unmet = emit_if(e, emit_compare(e, requirement.nonzero ? QOPT_CMPI_EQ : QOPT_CMPI_LT,
+                                             emit_dim(e, requirement.size), emit_i64(e, 0)));
+  qopt_label symbol = qopt_labelf("qopt.text.%d", w->module->num_strings++);
+  MlirValue status = emit_i64(e, qopt_requirement_status(requirement));
+  MlirValue text = emit_string(e, symbol.text, requirement.text);
+  emit_store(e, emit_runtime_call(e, "qopt_fail_requirement", e->i32, QOPT_VALUES(status, text)),
+             w->status, QOPT_NO_VALUE);
+  emit_end(e, unmet);
+  emit_end(e, sound);
+}
+
 void emit_size_checks(qopt_entry_writer *w, MlirOperation function) {
+  for (int i = 0; i < qopt_num_requirements(function); i++)
+    check_requirement(w, qopt_requirement_of(function, i));
   range_check *done = NULL;
   if (w->sizes.count > 0)
     QOPT_EACH_OP(op, qopt_body(function))

@@ -27,6 +27,10 @@ struct sweeper {
   const qopt_sweep *sweep;
   int lanes;
   MlirValue *totals; ///< stb_ds array: a variable for each reduction.
+  /// A long f32 sum moves its total into an f64 variable every `period` steps, or its error would
+  /// grow with its length. Otherwise `period` is 0.
+  int64_t period;
+  MlirValue steps, *wide_totals;
 };
 
 // ---- Loops over elements ----
@@ -136,17 +140,75 @@ static MlirValue identity(qopt_emitter *e, MlirOperation reduce, int lanes) {
   return emit_code(e, format, code, lanes);
 }
 
-static void clear_totals(sweeper *s) {
-  for (ptrdiff_t i = 0; i < arrlen(s->sweep->reduces); i++)
-    emit_store(s->e, identity(s->e, reduce_op(s, i), s->lanes), s->totals[i], QOPT_NO_VALUE);
-}
-
 static MlirType total_type(const sweeper *s, ptrdiff_t index, int lanes) {
   return vector_of(register_type(s->e, qopt_format_of(qopt_result(reduce_op(s, index)))), lanes);
 }
 
-static MlirValue load_total(sweeper *s, ptrdiff_t index) {
+static bool is_f32_sum(MlirOperation reduce) {
+  return qopt_reduce_kind_of(reduce) == QOPT_SUM && qopt_format_of(qopt_result(reduce)) == QOPT_F32;
+}
+
+static bool has_wide_total(const sweeper *s, ptrdiff_t index) {
+  return s->period && is_f32_sum(reduce_op(s, index));
+}
+
+/// A sum of n terms may be off by 8 + 4 * sqrt(n) roundings, and `sharers` lanes each make one for
+/// every `sharers` terms.
+static void plan_wide_totals(sweeper *s, int sharers) {
+  qopt_emitter *e = s->e;
+  int64_t period = INT64_C(16) * sharers;
+  for (ptrdiff_t i = 0; i < arrlen(s->sweep->reduces); i++)
+    if (is_f32_sum(reduce_op(s, i)) && s->sweep->reduction.block > period * sharers)
+      s->period = period;
+  if (s->period)
+    s->steps = emit_stack_slot(e, e->i64, 1);
+  for (ptrdiff_t i = 0; i < arrlen(s->sweep->reduces); i++)
+    arrput(s->wide_totals, has_wide_total(s, i) ? emit_stack_slot(e, vector_of(e->f64, s->lanes), 1)
+                                                : QOPT_NO_VALUE);
+}
+
+static void clear_totals(sweeper *s) {
+  qopt_emitter *e = s->e;
+  if (s->period)
+    emit_store(e, emit_i64(e, 0), s->steps, QOPT_NO_VALUE);
+  for (ptrdiff_t i = 0; i < arrlen(s->sweep->reduces); i++) {
+    emit_store(e, identity(e, reduce_op(s, i), s->lanes), s->totals[i], QOPT_NO_VALUE);
+    if (has_wide_total(s, i))
+      emit_store(e, emit_real(e, vector_of(e->f64, s->lanes), 0), s->wide_totals[i], QOPT_NO_VALUE);
+  }
+}
+
+static MlirValue load_running_total(sweeper *s, ptrdiff_t index) {
   return emit_load(s->e, total_type(s, index, s->lanes), s->totals[index], QOPT_NO_VALUE);
+}
+
+static MlirValue sum_both_totals(sweeper *s, ptrdiff_t index) {
+  qopt_emitter *e = s->e;
+  return emit_add(e,
+                  emit_load(e, vector_of(e->f64, s->lanes), s->wide_totals[index], QOPT_NO_VALUE),
+                  emit_as(e, "arith.extf", load_running_total(s, index), e->f64));
+}
+
+static MlirValue load_total(sweeper *s, ptrdiff_t index) {
+  return has_wide_total(s, index)
+             ? emit_as(s->e, "arith.truncf", sum_both_totals(s, index), s->e->f32)
+             : load_running_total(s, index);
+}
+
+static void count_step(sweeper *s) {
+  qopt_emitter *e = s->e;
+  MlirValue steps = emit_with(e, "arith.addi", emit_load(e, e->i64, s->steps, QOPT_NO_VALUE), 1);
+  emit_store(e, steps, s->steps, QOPT_NO_VALUE);
+  qopt_scope due =
+      emit_if(e, emit_compare(e, QOPT_CMPI_EQ, emit_with(e, "arith.andi", steps, s->period - 1),
+                              emit_i64(e, 0)));
+  for (ptrdiff_t i = 0; i < arrlen(s->sweep->reduces); i++) {
+    if (!has_wide_total(s, i))
+      continue;
+    emit_store(e, sum_both_totals(s, i), s->wide_totals[i], QOPT_NO_VALUE);
+    emit_store(e, identity(e, reduce_op(s, i), s->lanes), s->totals[i], QOPT_NO_VALUE);
+  }
+  emit_end(e, due);
 }
 
 static void prefetch_next_tile(sweeper *s, MlirValue argument, const qopt_position *at) {
@@ -170,13 +232,15 @@ static void visit_elements(sweeper *s, const qopt_position *at) {
   }
   for (ptrdiff_t i = 0; i < arrlen(s->sweep->reduces); i++) {
     MlirOperation reduce = reduce_op(s, i);
-    MlirValue x = qopt_pull(s->p, qopt_operand(reduce, 0), at), total = load_total(s, i);
+    MlirValue x = qopt_pull(s->p, qopt_operand(reduce, 0), at), total = load_running_total(s, i);
     if (qopt_reduce_kind_of(reduce) == QOPT_ABSMAX)
       x = emit_unary(e, "math.absf", x);
     MlirValue next = combine(e, reduce, total, x);
     emit_store(e, qopt_present(at->mask) ? emit_select(e, at->mask, next, total) : next,
                s->totals[i], QOPT_NO_VALUE);
   }
+  if (s->period)
+    count_step(s);
 }
 
 /// The block's extent along the reduced axis, as indices into [outer * length].
@@ -284,11 +348,13 @@ static void emit_reductions(sweeper *s, qopt_range rows) {
   s->lanes = lanes_for(e->isa, line);
   for (ptrdiff_t i = 0; i < arrlen(s->sweep->reduces); i++)
     arrput(s->totals, emit_stack_slot(e, total_type(s, i, s->lanes), 1));
+  plan_wide_totals(s, r->inner != 1 ? 1 : s->lanes);
   if (r->inner != 1)
     each_line(s, results, line, reduce_columns);
   else
     reduce_blocks(s, results);
   arrfree(s->totals);
+  arrfree(s->wide_totals);
 }
 
 static void emit_stores(sweeper *s, qopt_range rows) {

@@ -1,5 +1,5 @@
 add_library(qopt_runtime SHARED
-  autocast.c axis.c call.c cpu.c descriptor.c format.c linear.c loader.c memory.c module.c
+  autocast.c axis.c call.c cpu.c descriptor.c format.c guards.c linear.c loader.c memory.c module.c
   parallel.c quantizer.c recipe.c slow_paths.c status.c stopwatch.c stored_layout.c tensor.c)
 set_target_properties(qopt_runtime PROPERTIES SOVERSION 1 EXPORT_NAME runtime)
 # Threads that end after dlclose still run our destructors, so the library stays loaded.

@@ -1,6 +1,7 @@
 // Running functions and dispatching ops.
 #include "dialect/constant.h"
 #include "dialect/reference/evaluation.h"
+#include "dialect/requirements.h"
 #include "runtime/status.h"
 
 #include <stdlib.h>
@@ -219,8 +220,19 @@ static qopt_status step(const qopt_evaluator *evaluator, MlirOperation op, live_
   return status;
 }
 
+static qopt_status check_requirements(const qopt_evaluator *evaluator, MlirOperation function) {
+  for (int i = 0; i < qopt_num_requirements(function); i++) {
+    qopt_requirement requirement = qopt_requirement_of(function, i);
+    int64_t size = qopt_evaluate_dim(evaluator, requirement.size);
+    if (requirement.nonzero ? size == 0 : size < 0)
+      return qopt_fail(qopt_requirement_status(requirement), "%s", requirement.text);
+  }
+  return QOPT_OK;
+}
+
 qopt_status qopt_evaluate_function(const qopt_evaluator *evaluator, MlirOperation function,
                                    void *const *arguments, void *const *results) {
+  QOPT_TRY(check_requirements(evaluator, function));
   MlirBlock body = qopt_body(function);
   live_value *live = NULL;
   for (intptr_t i = 0; i < mlirBlockGetNumArguments(body); i++) {

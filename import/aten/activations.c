@@ -24,10 +24,6 @@ static MlirValue relu(aten_node *n) {
   return aten_clamp(n, aten_self(n), 0, n->variant ? n->variant : INFINITY);
 }
 
-static MlirValue hardtanh(aten_node *n) {
-  return aten_clamp(n, aten_self(n), aten_real(n, "min_val", -1), aten_real(n, "max_val", 1));
-}
-
 static MlirValue leaky_relu(aten_node *n) {
   MlirValue x = wide_self(n);
   MlirValue leak = aten_binary_with(n, ATEN_MUL, x, aten_real(n, "negative_slope", 0.01));
@@ -165,7 +161,6 @@ static MlirValue rms_norm(aten_node *n) {
 const aten_operator aten_activations[] = {
     {"aten.relu", "default", relu},
     {"aten.relu6", "default", relu, 6},
-    {"aten.hardtanh", "default", hardtanh},
     {"aten.leaky_relu", "default", leaky_relu},
     {"aten.hardsigmoid", "default", hardsigmoid},
     {"aten.hardswish", "default", hardsigmoid, true},

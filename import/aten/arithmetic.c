@@ -191,19 +191,23 @@ static MlirValue power(aten_node *n) {
 
 // ---- Clamping ----
 
+/// Whether it is a number that a double holds, as the bounds of a qopt.clamp are.
 static bool is_fixed(aten_operand bound) {
-  return !qopt_present(bound.tensor) && !bound.is_dynamic;
+  return !qopt_present(bound.tensor) && !bound.is_dynamic &&
+         (bound.format != QOPT_I64 || fabs(bound.real) < 0x1p53);
 }
 
+/// The variant says that it is `hardtanh`.
 static MlirValue clamp(aten_node *n) {
-  aten_operand min = aten_argument_or(n, "min", aten_of_real(-INFINITY));
-  aten_operand max = aten_argument_or(n, "max", aten_of_real(INFINITY));
+  double limit = n->variant ? 1 : INFINITY;
+  aten_operand min = aten_argument_or(n, n->variant ? "min_val" : "min", aten_of_real(-limit));
+  aten_operand max = aten_argument_or(n, n->variant ? "max_val" : "max", aten_of_real(limit));
   MlirValue x = promoted_self(n);
   if (is_fixed(min) && is_fixed(max))
     return aten_clamp(n, x, min.real, max.real);
-  if (aten_has(n, "min"))
+  if (min.real != -INFINITY)
     x = aten_binary_in(n, ATEN_MAXIMUM, aten_of(x), min, n->format);
-  return aten_has(n, "max") ? aten_binary_in(n, ATEN_MINIMUM, aten_of(x), max, n->format) : x;
+  return max.real == INFINITY ? x : aten_binary_in(n, ATEN_MINIMUM, aten_of(x), max, n->format);
 }
 
 #define BINARY "Tensor Scalar"
@@ -262,5 +266,6 @@ const aten_operator aten_arithmetic[] = {
     {"aten.clip", "default Tensor", clamp},
     {"aten.clamp_min", "default Tensor", clamp},
     {"aten.clamp_max", "default Tensor", clamp},
+    {"aten.hardtanh", "default", clamp, true},
     {NULL},
 };

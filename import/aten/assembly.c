@@ -47,8 +47,10 @@ static MlirValue pad(aten_node *n) {
     qopt_shape border = qopt_shape_of(x), whole = border;
     border.dims[axis] = amounts[i];
     whole.dims[axis] = qopt_dim_add(whole.dims[axis], amounts[i]);
-    if (amounts[i] <= 0) {
-      x = qopt_slice(n->b, x, axis, is_after ? 0 : -amounts[i], whole.dims[axis], 1);
+    if (qopt_dim_at_most(amounts[i], 0)) {
+      aten_assume_at_most(n, 0, whole.dims[axis]);
+      x = qopt_slice(n->b, x, axis, is_after ? 0 : qopt_dim_mul(amounts[i], -1), whole.dims[axis],
+                     1);
       continue;
     }
     if (!qopt_dim_at_most(0, amounts[i]))
@@ -67,18 +69,19 @@ static MlirValue put_slice(aten_node *n, MlirValue x, MlirValue source) {
   window.dims[axis] = n->variant ? 1 : qopt_shape_of(source).dims[axis];
   source = aten_reshape(n, source, window);
   qopt_dim length = n->shape.dims[axis];
+  qopt_dim start = n->variant ? aten_range_start(n, "index", length, 1)
+                              : aten_slice_start(n, length, window.dims[axis]);
   if (window.dims[axis] == length || window.dims[axis] == 0)
     return window.dims[axis] == length ? source : x;
 
-  qopt_dim start = aten_position(n, n->variant ? "index" : "start", length);
-  start = start < 0 ? 0 : start;
   int64_t step = aten_int(n, "step", 1);
   // An input may be a cache, which a scatter can update in place. Kernels can fuse a concat.
   MlirValue base = qopt_skip_reshapes(x);
   if (step != 1 || mlirValueIsABlockArgument(base) ||
       qopt_present(qopt_produced_by(base, QOPT_OP_SCATTER))) {
     qopt_shape line = {1, {window.dims[axis]}};
-    MlirValue steps = aten_binary_with(n, ATEN_MUL, qopt_iota(n->b, line, 0), (double)step);
+    MlirValue steps =
+        aten_binary_in(n, ATEN_MUL, aten_of(qopt_iota(n->b, line, 0)), aten_of_int(step), QOPT_I64);
     MlirValue indices =
         aten_binary(n, ATEN_ADD, steps, qopt_splat_dim(n->b, QOPT_I64, line, start));
     return qopt_scatter(n->b, x, indices, aten_cast(n, source, n->format), axis);

@@ -66,7 +66,7 @@ static MlirValue assert_metadata(aten_node *n) {
   return QOPT_NO_VALUE;
 }
 
-/// What tracing assumed about sizes. Each converter checks for itself what it relies on.
+/// What tracing assumed about sizes, which conditions.c has read already.
 static MlirValue assert_sizes(aten_node *n) {
   (void)n;
   return QOPT_NO_VALUE;

@@ -35,7 +35,7 @@ qopt_format aten_result_type(aten_node *n, aten_operand x, aten_operand y) {
     return aten_promote(n, x.format, y.format);
   if (category(y.format) <= category(x.format))
     return x.format;
-  return priority(y) == 0 && y.format == QOPT_F64 ? QOPT_F32 : y.format;
+  return priority(y) == 0 && y.format == QOPT_F64 ? n->default_float : y.format;
 }
 
 qopt_format aten_math_format(qopt_format format) {

@@ -19,7 +19,7 @@ typedef struct graph_input {
 typedef struct importer {
   aten_walk walk;
   qopt_context *context;
-  const json_t *graph, *signature;
+  const json_t *program, *graph, *signature;
   graph_input *inputs;  ///< stb_ds string map.
   bool writes_constant; ///< The latest walk found that an input cannot be a constant.
 } importer;
@@ -218,6 +218,15 @@ static qopt_status fail_unsupported(const importer *im) {
                    json_array_size(all) > 1 ? more.text : "");
 }
 
+static qopt_status check_number_of_sizes(const importer *im) {
+  qopt_sizes sizes;
+  qopt_function_sizes(mlirBlockGetParentOperation(im->walk.body.block), &sizes);
+  return sizes.has_more ? qopt_fail(QOPT_UNSUPPORTED,
+                                    "%s: has more than the limit of %d dynamic sizes; fix some",
+                                    im->walk.name, QOPT_MAX_SIZES)
+                        : QOPT_OK;
+}
+
 static qopt_status import_function(importer *im, MlirModule module, MlirLocation loc) {
   qopt_builder top = qopt_builder_at_end(im->context, mlirModuleGetBody(module), loc);
   aten_scope scope = {im->graph};
@@ -225,7 +234,11 @@ static qopt_status import_function(importer *im, MlirModule module, MlirLocation
   im->walk.body = qopt_function_begin(&top, "main");
   qopt_status status = import_inputs(im, &scope);
   if (status == QOPT_OK)
+    status = check_number_of_sizes(im);
+  if (status == QOPT_OK) {
+    aten_require_conditions(&im->walk.body, im->program);
     status = aten_import_nodes(&im->walk, &scope);
+  }
   if (status == QOPT_OK)
     status = list_results(im, &scope, &results);
   if (status == QOPT_OK && json_array_size(im->context->fallbacks) > 0)
@@ -248,8 +261,11 @@ qopt_status aten_import_graph(qopt_context *context, const char *name, const jso
                               MlirModule *module) {
   const json_t *graph_module = json_object_get(program, "graph_module");
   const json_t *major = json_object_get(json_object_get(program, "schema_version"), "major");
-  importer im = {{name, json_is_true(json_object_get(program, "qopt_keep_strides"))},
+  qopt_format default_float = aten_read_dtype(json_object_get(program, "qopt_default_dtype"));
+  importer im = {{name, json_is_true(json_object_get(program, "qopt_keep_strides")),
+                  default_float ? default_float : QOPT_F32},
                  context,
+                 program,
                  json_object_get(graph_module, "graph"),
                  json_object_get(graph_module, "signature")};
   if (!json_is_array(json_object_get(im.graph, "inputs")) ||
@@ -259,6 +275,7 @@ qopt_status aten_import_graph(qopt_context *context, const char *name, const jso
     return qopt_fail(QOPT_UNSUPPORTED, "%s: has version %lld of the export schema; qopt reads %d",
                      name, json_integer_value(major), ATEN_SCHEMA_VERSION);
 
+  aten_read_examples(context->mlir, im.graph, &im.walk.examples);
   MlirLocation loc = aten_read_location(context->mlir, NULL, name);
   qopt_status status = list_inputs(&im, constants, num_constants);
   while (status == QOPT_OK) {

@@ -214,24 +214,6 @@ static qopt_dim as_dim(aten_operand number) {
   return (int64_t)fmin(fmax(number.real, -QOPT_MAX_ELEMENTS), QOPT_MAX_ELEMENTS);
 }
 
-qopt_dim aten_position(aten_node *n, const char *name, qopt_dim length) {
-  aten_operand number = aten_argument_or(n, name, aten_of_int(0));
-  if (qopt_present(number.tensor))
-    aten_refuse(n, "'%s' is not known until the graph runs", shown(name));
-  qopt_dim position = as_dim(number);
-  bool is_negative = position < 0;
-  if (number.is_dynamic && !qopt_dim_at_most(0, position)) {
-    // Tracing branched on the sign, so the example's holds for every size.
-    const char *tag;
-    const json_t *expression = json_object_get(symbolic(n, find(n, name, &tag)), "as_expr");
-    const json_t *hint = json_object_get(json_object_get(expression, "hint"), "as_int");
-    if (!json_is_integer(hint))
-      aten_refuse(n, "the sign of '%s' is not known", shown(name));
-    is_negative = json_integer_value(hint) < 0;
-  }
-  return is_negative ? qopt_dim_add(position, length) : position;
-}
-
 int aten_sizes(aten_node *n, const char *name, qopt_dim *sizes, int capacity) {
   const char *tag;
   const json_t *payload = find(n, name, &tag);
@@ -246,6 +228,8 @@ int aten_sizes(aten_node *n, const char *name, qopt_dim *sizes, int capacity) {
 
 int aten_wrap_axis(aten_node *n, int64_t axis, int rank) {
   int count = rank > 0 ? rank : 1;
+  if (!qopt_dim_is_static(axis))
+    aten_refuse(n, "an axis is not known until the graph runs");
   if (axis < -count || axis >= count)
     aten_reject(n, "axis %" PRId64 " is out of range for rank %d", axis, rank);
   return (int)(axis < 0 ? axis + count : axis);
@@ -254,5 +238,5 @@ int aten_wrap_axis(aten_node *n, int64_t axis, int rank) {
 int aten_axis(aten_node *n, const char *name, int fallback, int rank) {
   if (rank == 0)
     aten_refuse(n, "its tensor has no axes");
-  return aten_wrap_axis(n, aten_int(n, name, fallback), rank);
+  return aten_wrap_axis(n, as_dim(aten_of_int(aten_int(n, name, fallback))), rank);
 }

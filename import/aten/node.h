@@ -5,6 +5,7 @@
 // formulas that they write, and must own no memory but aten_scratch's.
 #pragma once
 
+#include "import/aten/conditions.h"
 #include "import/aten/tensor.h"
 
 #include <setjmp.h>
@@ -22,7 +23,9 @@ typedef struct aten_node {
   qopt_builder *b;
   aten_scope *scope;
   const json_t *json;
-  int variant; ///< From the operator's table entry.
+  const aten_examples *examples;
+  qopt_format default_float; ///< What a Python float makes of an integer tensor.
+  int variant;               ///< From the operator's table entry.
   bool is_in_place;
 
   aten_tensor **results; ///< stb_ds array.
@@ -94,9 +97,6 @@ bool aten_flag(aten_node *n, const char *name, bool fallback);
 const char *aten_string(aten_node *n, const char *name, const char *fallback);
 qopt_format aten_dtype(aten_node *n, const char *name, qopt_format fallback);
 
-/// An index into an axis of that length, counted from the end if it is negative. A static one
-/// that is out of range stays so.
-qopt_dim aten_position(aten_node *n, const char *name, qopt_dim length);
 /// A list of sizes, or one alone. Returns how many: 0 for None.
 int aten_sizes(aten_node *n, const char *name, qopt_dim *sizes, int capacity);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "import/aten/eager.h"
+#include "import/aten/positions.h"
 
 typedef struct aten_operator {
   const char *name;      ///< "aten.add", which also serves "aten.add_".

@@ -15,7 +15,9 @@ static qopt_block reduced_axes(aten_node *n, MlirValue x) {
 
 static MlirValue sum(aten_node *n) {
   MlirValue x = aten_cast(n, aten_self(n), n->format);
-  x = qopt_format_is_float(n->format) ? aten_widen(n, x) : aten_cast(n, x, aten_carrier(n->format));
+  x = qopt_format_is_float(n->format)
+          ? aten_widen(n, x)
+          : aten_cast(n, x, n->format == QOPT_I64 ? QOPT_I64 : QOPT_I32);
   return qopt_reduce(n->b, QOPT_SUM, x, reduced_axes(n, x));
 }
 
@@ -26,8 +28,9 @@ static MlirValue mean(aten_node *n) {
 
 enum { VARIANCE, DEVIATION, VARIANCE_AND_MEAN };
 
+/// Eager works in f64, where no square of an f32 or bf16 overflows or vanishes.
 static MlirValue variance(aten_node *n) {
-  MlirValue x = aten_widen(n, aten_self(n));
+  MlirValue x = aten_cast(n, aten_self(n), n->format == QOPT_F16 ? QOPT_F32 : QOPT_F64);
   qopt_block block = reduced_axes(n, x);
   MlirValue center = aten_mean(n, x, block, 0), offset = aten_binary(n, ATEN_SUB, x, center);
   MlirValue spread = aten_mean(n, aten_binary(n, ATEN_MUL, offset, offset), block,

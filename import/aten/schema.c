@@ -99,12 +99,16 @@ static qopt_dim parse_expression(MlirContext mlir, const char **at, int nesting)
   return QOPT_DIM_INVALID;
 }
 
+qopt_dim aten_parse_size(MlirContext mlir, const char **at) {
+  return parse_expression(mlir, at, 0);
+}
+
 qopt_dim aten_read_size(MlirContext mlir, const json_t *sym_int) {
   const json_t *number = json_object_get(sym_int, "as_int");
   if (json_is_integer(number))
     return checked(json_integer_value(number));
   const char *at = aten_text(json_object_get(sym_int, "as_expr"), "expr_str");
-  qopt_dim size = parse_expression(mlir, &at, 0);
+  qopt_dim size = aten_parse_size(mlir, &at);
   return *at ? QOPT_DIM_INVALID : size;
 }
 

@@ -18,6 +18,8 @@ json_t *aten_union(const json_t *object, const char **tag);
 qopt_format aten_read_dtype(const json_t *scalar_type);
 /// A number or a SymPy expression. QOPT_DIM_INVALID if a qopt_dim cannot hold it.
 qopt_dim aten_read_size(MlirContext mlir, const json_t *sym_int);
+/// The same for the expression that starts at `*at`, which it moves past.
+qopt_dim aten_parse_size(MlirContext mlir, const char **at);
 
 typedef struct aten_meta {
   qopt_format format;

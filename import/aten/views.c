@@ -11,6 +11,20 @@ static MlirValue view_dtype(aten_node *n) {
   return qopt_bitcast(n->b, aten_cast(n, x, QOPT_U8), n->format);
 }
 
+/// Tracing keeps every dynamic axis, although eager drops one whose length turns out to be 1.
+static MlirValue squeeze(aten_node *n) {
+  MlirValue x = aten_self(n);
+  qopt_shape shape = qopt_shape_of(x);
+  qopt_dim axes[QOPT_MAX_RANK] = {0, 1, 2, 3, 4, 5, 6, 7};
+  int count = aten_has(n, "dim") ? aten_sizes(n, "dim", axes, QOPT_MAX_RANK) : shape.rank;
+  for (int i = 0; i < count; i++) {
+    qopt_dim length = shape.dims[aten_wrap_axis(n, axes[i], shape.rank)];
+    if (!qopt_dim_is_static(length))
+      aten_assume_unequal(n, length, 1);
+  }
+  return x;
+}
+
 static MlirValue expand(aten_node *n) {
   return aten_expand(n, aten_argument(n, NULL), n->format, n->shape);
 }
@@ -52,24 +66,27 @@ static MlirValue reverse_axes(aten_node *n) {
 
 // ---- Parts ----
 
+/// The variant says that it is `narrow`, which clamps nothing.
 static MlirValue slice(aten_node *n) {
   MlirValue x = aten_self(n);
   qopt_shape shape = qopt_shape_of(x);
   int axis = aten_axis(n, "dim", 0, shape.rank);
-  int64_t step = aten_int(n, "step", 1);
-  if (step < 1 || n->shape.rank != shape.rank)
-    aten_reject(n, "a slice needs a positive step, and keeps its rank");
-  qopt_dim length = n->shape.dims[axis], start = aten_position(n, "start", shape.dims[axis]);
-  if (start < 0 || length == 0 || length == shape.dims[axis])
+  if (n->shape.rank != shape.rank)
+    aten_reject(n, "a slice keeps its rank");
+  qopt_dim length = n->shape.dims[axis];
+  qopt_dim start = n->variant ? aten_range_start(n, "start", shape.dims[axis], length)
+                              : aten_slice_start(n, shape.dims[axis], length);
+  if (length == 0 || length == shape.dims[axis])
     start = 0;
-  return qopt_slice(n->b, x, axis, start, length, length == 0 || length == 1 ? 1 : step);
+  int64_t step = length == 0 || length == 1 ? 1 : aten_int(n, "step", 1);
+  return qopt_slice(n->b, x, axis, start, length, step);
 }
 
 static MlirValue select_index(aten_node *n) {
   MlirValue x = aten_self(n);
   qopt_shape shape = qopt_shape_of(x);
   int axis = aten_axis(n, "dim", 0, shape.rank);
-  return qopt_slice(n->b, x, axis, aten_position(n, "index", shape.dims[axis]), 1, 1);
+  return qopt_slice(n->b, x, axis, aten_range_start(n, "index", shape.dims[axis], 1), 1, 1);
 }
 
 /// Consecutive parts, as long as the results are. The variant says that they lose the axis.
@@ -79,6 +96,7 @@ static MlirValue split(aten_node *n) {
   qopt_dim start = 0;
   for (int i = 0; i < arrlen(n->results); i++) {
     qopt_dim length = n->variant ? 1 : aten_result_shape(n, i).dims[axis];
+    aten_assume_at_most(n, 0, length);
     aten_set_result(n, i, qopt_slice(n->b, x, axis, start, length, 1));
     start = qopt_dim_add(start, length);
   }
@@ -95,7 +113,7 @@ const aten_operator aten_views[] = {
     {"aten.reshape_as", "default", aten_self, 0, ATEN_SAME},
     {"aten.flatten", "using_ints", aten_self, 0, ATEN_SAME},
     {"aten.unflatten", "int", aten_self, 0, ATEN_SAME},
-    {"aten.squeeze", "default dim dims", aten_self, 0, ATEN_SAME},
+    {"aten.squeeze", "default dim dims", squeeze, 0, ATEN_SAME},
     {"aten.unsqueeze", "default", aten_self, 0, ATEN_SAME},
     {"aten.alias", "default", aten_self, 0, ATEN_SAME},
     {"aten.detach", "default", aten_self, 0, ATEN_SAME},
@@ -112,7 +130,7 @@ const aten_operator aten_views[] = {
     {"aten.mT", "default", transpose, 0, ATEN_VIEW},
     {"aten.numpy_T", "default", reverse_axes, 0, ATEN_VIEW},
     {"aten.slice", "Tensor", slice, 0, ATEN_VIEW},
-    {"aten.narrow", "default", slice, 0, ATEN_VIEW},
+    {"aten.narrow", "default", slice, true, ATEN_VIEW},
     {"aten.select", "int", select_index, 0, ATEN_VIEW},
     {"aten.split", "Tensor sizes", split, false, ATEN_VIEW},
     {"aten.split_with_sizes", "default", split, false, ATEN_VIEW},

@@ -95,7 +95,7 @@ static void try_convert(const aten_walk *walk, aten_node *n) {
 
 static qopt_status import_operator(aten_walk *walk, aten_scope *scope, const json_t *json,
                                    const json_t **outputs) {
-  aten_node n = {&walk->body, scope, json};
+  aten_node n = {&walk->body, scope, json, &walk->examples, walk->default_float};
   qopt_status status = QOPT_OK;
   for (int i = 0; i < arrlen(outputs) && status == QOPT_OK; i++) {
     aten_tensor *tensor;
@@ -108,7 +108,8 @@ static qopt_status import_operator(aten_walk *walk, aten_scope *scope, const jso
   if (status == QOPT_OK)
     try_convert(walk, &n);
 
-  if (n.status == QOPT_UNSUPPORTED)
+  // PyTorch has just traced such a graph, so it can run what a converter takes to be malformed.
+  if (n.status == QOPT_UNSUPPORTED || (n.status != QOPT_OK && walk->keeps_strides))
     qopt_note_fallback(walk->body.context, target_of(json), name, n.reason.text);
   else if (n.status != QOPT_OK)
     status = qopt_fail(n.status, "%s: %s: %s: %s", walk->name,
