@@ -74,6 +74,7 @@ _RUNTIME: _Prototypes = {
     "qopt_advise_huge_pages": (None, c_void_p, c_size_t),
     "qopt_get_threads": (c_int,),
     "qopt_set_threads": (None, c_int),
+    "qopt_fingerprint": (ctypes.c_uint64,),
     "qopt_descriptor_canonicalize": (_Status, c_char_p, c_char_p),
     "qopt_text_hash": (ctypes.c_uint64, c_char_p),
     "qopt_recipe_get": (_Status, c_char_p, c_void_p),

@@ -1,5 +1,7 @@
 """The torch.compile backend: `torch.compile(model, backend="qopt")`."""
 
+import functools
+import json
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
@@ -11,8 +13,10 @@ from torch._guards import TracingContext
 from torch.fx import GraphModule
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
+from qopt._errors import UnsupportedError
 from qopt._program import Options, Program
 from qopt._report import Report, merge
+from qopt._torch import overlap, partition, sizes
 from qopt._torch.breakdown import NotPlainError
 from qopt._torch.host import Host
 from qopt._torch.trace import trace
@@ -65,6 +69,41 @@ def _counting_writes(function: _Function, updated: Sequence[int]) -> _Function:
     return call if updated else function
 
 
+def _note_writes(traced: GraphModule, writes: overlap.Writes) -> None:
+    metadata: Any = TracingContext.get().fw_metadata
+    nodes = traced.graph.find_nodes(op="placeholder")[len(metadata.tokens) :]
+    # A view of an input is made again from the result's offset, unless its shape is static.
+    viewed = {
+        it.base_idx for it in metadata.output_info if it.output_type == OutputType.alias_of_input
+    }
+    is_dynamic = bool(sizes.symbols_in(nodes))
+    has_offsets = any(map(partition.reads_storage, traced.graph.nodes))
+    for i, (node, info) in enumerate(zip(nodes, metadata.input_info, strict=False)):
+        origin = node.meta.get("desc")
+        writes.are_merged |= hasattr(origin, "base_of")
+        if info.mutates_data and (position := getattr(origin, "idx", None)) is not None:
+            writes.inputs.add(position)
+            if has_offsets or (is_dynamic and i in viewed):
+                writes.whole.add(position)
+
+
+def _on_fallback(is_strict: bool, reports: list[Report] | None) -> Callable[[str], None]:
+    warn_once = functools.cache(
+        functools.partial(_log.warning, "qopt leaves a call to PyTorch: %s")
+    )
+
+    def note(reason: str) -> None:
+        if is_strict:
+            raise UnsupportedError(f"strict is set, and {reason}")
+        if reports is None:
+            warn_once(reason)
+        else:
+            fallback = {"op": "the whole graph", "node": "", "reason": reason}
+            reports.append(Report(json.dumps({"fallbacks": [fallback]})))
+
+    return note
+
+
 def _has_same_interface(source: GraphModule, traced: GraphModule, metadata: Any) -> bool:
     """Whether AOTAutograd's wrappers would only pass tensors through, which takes microseconds."""
 
@@ -93,6 +132,7 @@ def _compile(
     reports: list[Report] | None = None,
 ) -> _Function:
     direct: list[_Function] = []
+    writes = overlap.Writes()
 
     def lower(traced: GraphModule, static: Collection[int], is_guarded: bool) -> _Function:
         def make_host() -> Host:
@@ -103,20 +143,28 @@ def _compile(
 
         return _when_called(make_host, reports)
 
+    def guarded(function: _Function) -> _Function:
+        on_fallback = _on_fallback(bool(options.get("strict")), reports)
+        return overlap.guarded(function, source, examples, writes, on_fallback)
+
     try:
         plain = trace(source, examples)
-        return _counting_writes(lower(plain.module, plain.static, is_guarded=True), plain.updated)
+        function = lower(plain.module, plain.static, is_guarded=True)
+        writes.inputs.update(plain.updated)
+        return guarded(_counting_writes(function, plain.updated))
     except NotPlainError as reason:
         _log.debug("tracing with AOTAutograd: %s", reason)
 
     def inference(gm: GraphModule, example_inputs: Sequence[Any]) -> Any:
         metadata: Any = TracingContext.get().fw_metadata
+        _note_writes(gm, writes)
         function = lower(gm, metadata.static_input_indices, is_guarded=True)
         if _has_same_interface(source, gm, metadata):
             direct.append(function)
         return _boxed(function)
 
     def forward(gm: GraphModule, example_inputs: Sequence[Any]) -> Any:
+        _note_writes(gm, writes)
         return _boxed(lower(gm, (), is_guarded=True))
 
     def backward(gm: GraphModule, example_inputs: Sequence[Any]) -> Any:
@@ -130,7 +178,7 @@ def _compile(
         inference_compiler=inference,
         keep_inference_input_mutations=True,
     )
-    return direct[0] if direct else wrapped
+    return direct[0] if direct else guarded(wrapped)
 
 
 def backend(

@@ -1,5 +1,6 @@
 import os
 import sys
+import weakref
 
 import pytest
 
@@ -23,3 +24,31 @@ def _fresh_torch():
     if torch := sys.modules.get("torch"):
         torch.compiler.reset()
         torch.manual_seed(0)
+
+
+@pytest.fixture
+def fast(options):
+    """torch.compile with qopt. Unless it is told otherwise, nothing may be left to PyTorch."""
+    import torch
+
+    def compile(model, dynamic=None, strict=True):
+        chosen = {**options, "strict": strict}
+        return torch.compile(model, backend="qopt", dynamic=dynamic, options=chosen)
+
+    return compile
+
+
+@pytest.fixture
+def compiled(monkeypatch):
+    """A weak reference to each piece of code that has been compiled."""
+    from qopt._program import Program
+
+    made, finish = [], Program.finish
+
+    def counting(*arguments):
+        code = finish(*arguments)
+        made.append(weakref.ref(code))
+        return code
+
+    monkeypatch.setattr(Program, "finish", counting)
+    return made

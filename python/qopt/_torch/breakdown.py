@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
@@ -32,7 +32,7 @@ class Layout(NamedTuple):
     storage_bytes: int
 
     @classmethod
-    def of(cls, tensor: Tensor) -> Self:
+    def of(cls, tensor: Tensor) -> "Layout":
         offset, storage_bytes = int(tensor.storage_offset()), tensor.untyped_storage().nbytes()
         return cls(tensor.dtype, tensor.shape, tensor.stride(), offset, storage_bytes)
 
@@ -89,14 +89,18 @@ class Breakdown:
 
 @functools.cache
 def _out_of_place(op: OpOverload) -> Any:
-    def names(op: OpOverload) -> list[str]:
-        return [argument.name for argument in op._schema.arguments]
+    """Overloads' names need not match: the twin of `pow_.Scalar` is `pow.Tensor_Scalar`."""
 
-    twin: Any = getattr(getattr(aten, op._opname.removesuffix("_"), None), op._overloadname, None)
+    def signature(op: OpOverload) -> list[Any]:
+        return [(each.name, each.type, each.default_value) for each in op._schema.arguments]
+
+    packet: Any = getattr(aten, op._opname.removesuffix("_"), None)
     is_special = {torch.Tag.inplace_view, torch.Tag.nondeterministic_seeded} & {*op.tags}
-    if op.namespace != "aten" or twin in (None, op) or is_special or names(twin) != names(op):
-        raise NotPlainError(f"{op} has no functional twin")
-    return twin
+    if op.namespace == "aten" and packet is not None and not is_special:
+        for twin in (getattr(packet, name) for name in packet.overloads()):
+            if not twin._schema.is_mutable and signature(twin) == signature(op):
+                return twin
+    raise NotPlainError(f"{op} has no functional twin")
 
 
 class _Recorder(TorchDispatchMode):
@@ -176,6 +180,10 @@ def record(
             fake_tensor.DynamicOutputShapeException,
         ) as error:
             raise NotPlainError(f"{error} depends on a tensor's values") from None
+        except NotPlainError:
+            raise
+        except Exception as error:  # Dynamo has made this very call, so AOTAutograd may manage.
+            raise NotPlainError(f"{type(error).__name__}: {error}") from None
     return Breakdown(
         recorder.graph,
         [*map(recorder.variable, operands)],

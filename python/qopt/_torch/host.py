@@ -102,11 +102,7 @@ class Host:
 
         builder = _Builder(graph)
         ours, reasons, pinned = partition.find_support(nodes, builder.hints)
-        self.fallbacks = [
-            {"op": serialize.target_name(node), "node": node.name, "reason": reasons[node]}
-            for node in nodes
-            if node in reasons
-        ]
+        self.fallbacks = [serialize.fallback(it, reasons[it]) for it in nodes if it in reasons]
         if reasons and options.strict:
             lines = [f"{f['op']} at '{f['node']}': {f['reason']}" for f in self.fallbacks]
             raise UnsupportedError(

@@ -6,6 +6,8 @@ with everything that is known now built in:
     def launch(s0, t0, t1):
         if t1.data_ptr() != 94811 or t1._version != 0:
             return None
+        if fingerprint(table) != stamps.expected:
+            return None
         r0 = empty((s0, 256), (256, 1), r0_dtype)
         status = call(entry, pack_buffers(t0.data_ptr(), r0.data_ptr()), pack_sizes(s0))
         if status:
@@ -13,53 +15,61 @@ with everything that is known now built in:
         return (r0,)
 """
 
-import ctypes
 import math
 import struct
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
+import sympy
 import torch
-from torch.fx import Node
+from torch.fx import Node, map_arg
 
 from qopt import _native
-from qopt._errors import InvalidArgumentError
+from qopt._errors import InvalidArgumentError, UnsupportedError
 from qopt._program import Code
 from qopt._torch import sizes
 from qopt._torch.partition import Piece
 from qopt._torch.sizes import Pins, python_source, value_of
+from qopt._torch.weights import Stamp, Stamps, extent
 
 Launch = Callable[..., tuple[torch.Tensor, ...] | None]
-"""Takes a piece's sizes, then its inputs. Gives None if its code does not apply to them."""
+"""Takes a piece's sizes, then its inputs. Gives None if its code does not apply to them, and raises
+UnsupportedError, having written nothing, if only code for these very sizes would."""
 
 _HUGE_PAGE_BYTES = 4 << 20
-_TINY_BYTES = 64
 _empty = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 
 
-def tiny_bytes(weight: torch.Tensor) -> memoryview | None:
-    """A live view of a weight, such as a scale, that is small enough to compare at every call."""
-    if not 0 < weight.nbytes <= _TINY_BYTES or not weight.is_contiguous():
-        return None
-    return memoryview((ctypes.c_char * weight.nbytes).from_address(weight.data_ptr())).cast("B")
+def _with_data(tensor: torch.Tensor) -> torch.Tensor:
+    """For a tensor without an address. Autograd makes zeros that way."""
+    if tensor.numel() == 0:
+        return tensor
+    if not tensor._is_zerotensor():
+        raise InvalidArgumentError(f"a {tensor.dtype} {list(tensor.shape)} tensor has no memory")
+    memory = torch.zeros(extent(tensor), dtype=torch.uint8, device=tensor.device)
+    return memory.view(tensor.dtype).as_strided(tensor.shape, tensor.stride())
 
 
 def _conform(
     tensor: torch.Tensor, shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype
 ) -> torch.Tensor:
-    """The tensor in the layout that tracing predicted, which real operators sometimes ignore."""
-    if tensor.shape != shape or tensor.dtype != dtype:
+    """The tensor in the layout and dtype that were traced, which real operators may ignore."""
+    if tensor.shape != shape:
         raise InvalidArgumentError(
             f"an operator gave {tensor.dtype} {list(tensor.shape)}, "
             f"but was traced as giving {dtype} {list(shape)}"
         )
     actual = tensor.stride()
-    if actual == strides or all(
-        a == b or n == 1 for a, b, n in zip(actual, strides, shape, strict=True)
+    if tensor.dtype == dtype and (
+        actual == strides
+        or all(a == b or n == 1 for a, b, n in zip(actual, strides, shape, strict=True))
     ):
         return tensor
     copy: torch.Tensor = _empty(shape, strides, dtype)
-    return copy.copy_(tensor)
+    # An axis that was traced as expanded takes its one element once.
+    once = tuple(slice(None if stride else 1) for stride in strides)
+    copy[once] = tensor[once]
+    return copy
 
 
 def _tuple(items: Sequence[Any]) -> str:
@@ -82,13 +92,25 @@ class _Writer:
     def guard(self, condition: str) -> None:
         self.lines += [f"if {condition}:", "    return None"]
 
-    def guard_weight(self, name: str, weight: torch.Tensor) -> None:
-        condition = f"id({name}) != {id(weight)} or {name}.data_ptr() != {weight.data_ptr()}"
-        if not weight.is_inference():
-            condition += f" or {name}._version != {weight._version}"
-        if (live := tiny_bytes(weight)) is not None:
-            self.names[f"{name}_bytes"] = live
-            condition += f" or {name}_bytes != {bytes(live)!r}"
+    def guard_sizes(self, piece: Piece, negative: Collection[sympy.Symbol]) -> None:
+        for symbol, value in self.pins.items():
+            self.guard(f"{symbol} != {value}")
+        integers = [it for it in piece.symbols if it not in self.pins and not it.is_nonnegative]
+        for symbol in integers:
+            self.guard(f"{symbol} >= 0" if symbol in negative else f"{symbol} < 0")
+        operands = {each for node in piece.nodes for each in node.all_input_nodes}
+        for size in (
+            {*map(abs, integers), *sizes.magnitudes(operands, self.pins)} if integers else ()
+        ):
+            self.lines += [
+                f"if {python_source(size)} >= {2**62}:",
+                "    raise UnsupportedError('an integer is too large')",
+            ]
+
+    def guard_weight(self, name: str, stamp: Stamp) -> None:
+        condition = f"id({name}) != {stamp.identity} or {name}.data_ptr() != {stamp.address}"
+        if stamp.version is not None:
+            condition += f" or {name}._version != {stamp.version}"
         self.guard(condition)
 
     def layout(self, name: str, tensor: torch.Tensor, strides: Sequence[Any]) -> str:
@@ -114,26 +136,34 @@ def write(
     piece: Piece,
     code: Code,
     pins: Pins,
-    weights: Mapping[Node, torch.Tensor],
+    negative: Collection[sympy.Symbol],
+    stamps: Stamps,
     trusted: Collection[Node],
 ) -> Launch:
-    """`weights` were compiled in. Inputs that are not `trusted` have their layouts checked."""
+    """Inputs with `stamps` were compiled in. Those not `trusted` have their layouts checked."""
+    weights = stamps.of
     inputs = {node: f"t{i}" for i, node in enumerate(piece.inputs)}
     results = {node: f"r{i}" for i, node in enumerate(piece.outputs)}
     writer = _Writer(pins)
-    for symbol, value in pins.items():
-        writer.guard(f"{symbol} != {value}")
-    for node, weight in weights.items():
-        writer.guard_weight(inputs[node], weight)
+    writer.guard_sizes(piece, negative)
+    for node, stamp in weights.items():
+        writer.guard_weight(inputs[node], stamp)
+    if weights:  # The guards above show that the memory is still there.
+        writer.guard("fingerprint(table) != stamps.expected")
     for node, name in inputs.items():
         if node not in weights and node not in trusted:
             writer.conform(name, value_of(node))
     for node, name in results.items():
         writer.allocate(name, value_of(node))
 
-    buffers = [name for node, name in inputs.items() if node not in weights] + [*results.values()]
-    pointers = ", ".join(f"{name}.data_ptr()" for name in buffers)
-    size_names = code.size_names()
+    buffers = [
+        f"{name}.data_ptr() or ({name} := with_data({name})).data_ptr()"
+        for node, name in inputs.items()
+        if node not in weights
+    ] + [f"{name}.data_ptr()" for name in results.values()]
+    pointers = ", ".join(buffers)
+    negated = {str(symbol) for symbol in negative}
+    size_names = [f"-{name}" if name in negated else name for name in code.size_names()]
     packed_sizes = f"pack_sizes({', '.join(size_names)})" if size_names else "None"
     lines = [
         f"def launch({', '.join([*map(str, piece.symbols), *inputs.values()])}):",
@@ -151,11 +181,38 @@ def write(
         "conform": _conform,
         "empty": _empty,
         "entry": code.entry,
+        "fingerprint": _native.runtime().qopt_fingerprint,
         "math": math,
         "pack_buffers": struct.Struct(f"{len(buffers)}P").pack,
         "pack_sizes": struct.Struct(f"{len(size_names)}q").pack,
+        "stamps": stamps,
+        "table": stamps.table,
         "torch": torch,
+        "with_data": _with_data,
+        "UnsupportedError": UnsupportedError,
     }
     exec("\n    ".join(lines), scope)
     launch: Launch = scope.pop("launch")
+    return launch
+
+
+def in_pytorch(piece: Piece, pins: Pins) -> Launch:
+    """Runs a piece that cannot be compiled one operator at a time. `pins` has all of its sizes."""
+
+    def launch(*arguments: Any) -> tuple[torch.Tensor, ...] | None:
+        if any(
+            pins[symbol] != size for symbol, size in zip(piece.symbols, arguments, strict=False)
+        ):
+            return None
+        values = dict(zip(piece.inputs, arguments[len(piece.symbols) :], strict=True))
+
+        def value(node: Node) -> Any:
+            return values[node] if node in values else sizes.expression(value_of(node), pins)
+
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            for node in piece.nodes:
+                args, kwargs = map_arg((node.args, node.kwargs), value)
+                values[node] = node.target(*args, **kwargs)  # type: ignore[operator]
+        return tuple(values[node] for node in piece.outputs)
+
     return launch

@@ -9,11 +9,18 @@ import sympy
 import torch
 from torch.fx import Node
 
-from qopt._errors import UnsupportedError
+from qopt._errors import Error
 from qopt._program import Options, Program
 from qopt._torch import serialize, sizes
 from qopt._torch.serialize import is_item
 from qopt._torch.sizes import Pins, value_of
+
+_READ_STORAGE = {"as_strided", "as_strided_copy", "as_strided_scatter", "resize", "set"}
+_KEEP_STORAGE = {"copy", "select_scatter", "slice_scatter"}
+
+
+def name_of(node: Node) -> str:
+    return getattr(node.target, "__name__", "").split(".")[0]
 
 
 def _is_tensor(node: Node) -> bool:
@@ -32,6 +39,10 @@ def _first_input(node: Node) -> Node:
 
 def is_mutation(node: Node) -> bool:
     return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+
+
+def reads_storage(node: Node) -> bool:
+    return name_of(node) in _READ_STORAGE
 
 
 def is_view(node: Node) -> bool:
@@ -60,10 +71,12 @@ class Piece:
         self.symbols = sorted(sizes.symbols_in([*used, *self.nodes]), key=str)
         self.mutated = {_first_input(node) for node in self.nodes if is_mutation(node)}
 
-    def to_json(self, pins: Pins) -> str:
-        graph = serialize.Graph(pins)
+    def to_json(self, pins: Pins, examples: Pins) -> str:
+        """Sizes that are not pinned have the examples' signs. The code takes their magnitudes."""
+        dynamic = {symbol: examples[symbol] for symbol in self.symbols if symbol not in pins}
+        graph = serialize.Graph({**pins, **sizes.negated(dynamic)})
+        graph.add_sizes({symbol: abs(example) for symbol, example in dynamic.items()})
         graph.add_inputs(self.inputs)
-        graph.add_sizes(symbol for symbol in self.symbols if symbol not in pins)
         graph.add_nodes(self.nodes)
         for node in self.outputs:
             graph.add_output(node, sizes.memory_order(value_of(node)))
@@ -77,11 +90,12 @@ def _piece_to_try(nodes: Collection[Node]) -> Piece:
     return Piece([*nodes], [*filter(is_item, nodes)])
 
 
-def _refusals(piece: Piece, pins: Pins) -> dict[Node, str]:
+def _refusals(piece: Piece, pins: Pins, hints: Pins) -> dict[Node, str]:
+    """An error that names no node is left to the segment, which meets it again."""
     program = Program(Options())
     try:
-        program.read_aten("graph", piece.to_json(pins), {})
-    except UnsupportedError:
+        program.read_aten("graph", piece.to_json(pins, hints), {})
+    except Error:
         by_name = {node.name: node for node in piece.nodes}
         # The results of an operator that has several are named "node.0" and so on.
         found = [
@@ -92,7 +106,7 @@ def _refusals(piece: Piece, pins: Pins) -> dict[Node, str]:
     return {}
 
 
-def _takes_each_kind(nodes: Collection[Node]) -> bool:
+def _takes_each_kind(nodes: Collection[Node], hints: Pins) -> bool:
     """A shortcut for graphs whose layers repeat: of the copies of one node, one is tried.
 
     The importer then knows less about its operands, which can only make it refuse more.
@@ -100,7 +114,32 @@ def _takes_each_kind(nodes: Collection[Node]) -> bool:
     samples = {*{node.meta.get("copy_of", node): node for node in nodes}.values()}
     samples |= {_first_input(node) for node in samples if is_item(node)}
     kept = [node for node in nodes if node in samples]
-    return len(kept) < len(nodes) and not _refusals(_piece_to_try(kept), {})
+    return len(kept) < len(nodes) and not _refusals(_piece_to_try(kept), {}, hints)
+
+
+def _needing_their_storage(nodes: Sequence[Node], candidates: Collection[Node]) -> list[Node]:
+    """Compiled code makes only the elements of a tensor, but a scatter copies its whole storage.
+
+    `as_strided` can read the rest, and AOTAutograd finds a result in its input by the offset.
+    """
+    read, returned, found = set[Node](), set[Node](), []
+    for node in reversed(nodes):
+        if any(user.op == "output" for user in node.users):
+            returned.add(node)
+        if reads_storage(node) or (is_view(node) and node in read):
+            read.add(_first_input(node))
+        if is_view(node):
+            returned.update(node.all_input_nodes[: node in returned])
+        elif node in candidates and not is_mutation(node) and _is_tensor(node):
+            is_exposed = node in read or node in returned
+            keeps_storage = name_of(node) in _KEEP_STORAGE
+            if (is_exposed and not sizes.is_compact(value_of(node))) or (
+                keeps_storage and node in read
+            ):
+                found.append(node)
+                if node in read:
+                    read.update(node.all_input_nodes[:1])
+    return found
 
 
 def find_support(
@@ -126,11 +165,15 @@ def find_support(
                 candidates[node] = None
             else:
                 reasons[node] = "it gives no tensor"
-    if not candidates or _takes_each_kind(candidates):
+    for node in _needing_their_storage(nodes, candidates):
+        reasons[node] = "its result has gaps or an offset, which a later reader can see"
+        del candidates[node]
+    if not candidates or _takes_each_kind(candidates, hints):
         return set(candidates), reasons, set()
 
     piece = _piece_to_try(candidates)
-    refused = _refusals(piece, {})
+    excess = {symbol: hints[symbol] for symbol in piece.symbols[sizes.MAX_DYNAMIC :]}
+    refused = _refusals(piece, excess, hints)
     pins: dict[sympy.Symbol, int] = {}
     if refused and piece.symbols:
         # Fix every size that the refused nodes touch, then free each that makes no difference.
@@ -138,15 +181,15 @@ def find_support(
             each for node in refused for each in (node, *node.all_input_nodes)
         )
         fixed = {symbol: hints[symbol] for symbol in sorted(suspects, key=str)}
-        if len(fewest := _refusals(piece, fixed)) < len(refused):
+        if len(fewest := _refusals(piece, fixed | excess, hints)) < len(refused):
             pins, refused = fixed, fewest
         for symbol in sorted(pins, key=lambda symbol: hints[symbol]):
             fewer = {other: value for other, value in pins.items() if other != symbol}
-            if fewer and _refusals(piece, fewer).keys() <= refused.keys():
+            if fewer and _refusals(piece, fewer | excess, hints).keys() <= refused.keys():
                 pins = fewer
 
     ours = {n for n in candidates if (_first_input(n) if is_item(n) else n) not in refused}
-    return ours, reasons | refused, set(pins)
+    return ours, reasons | refused, {*pins, *excess}
 
 
 # ---- When it runs ----
@@ -184,11 +227,18 @@ def _needed(nodes: Sequence[Node], roots: Iterable[Node]) -> list[Node]:
     return [node for node in nodes if node in needed]
 
 
+def _can_stand_for(view: Node, base: Node) -> bool:
+    tensor = value_of(view)
+    return view is base or (
+        sizes.is_compact(tensor) and sizes.has_same_bytes(tensor, value_of(base))
+    )
+
+
 def _carve(nodes: Sequence[Node], readers: Collection[Node]) -> list[Piece | Node]:
     """The piece for one stage, then the views of its results that PyTorch makes.
 
     Compiled code fills fresh dense tensors. A view that must share memory with an input or with
-    another result, or whose elements have gaps, is left to PyTorch, where it copies nothing.
+    another result, or that is only a part of its base, is left to PyTorch, where it copies nothing.
     """
     inside = set(nodes)
     by_base = collections.defaultdict(list)
@@ -201,8 +251,7 @@ def _carve(nodes: Sequence[Node], readers: Collection[Node]) -> list[Piece | Nod
 
     outputs, views = [], []
     for base, escaping in by_base.items():
-        is_alone = len(escaping) == 1 and sizes.memory_order(value_of(escaping[0])) is not None
-        if base in inside and is_alone:
+        if base in inside and len(escaping) == 1 and _can_stand_for(escaping[0], base):
             outputs += escaping
             continue
         outputs += [base] if base in inside else []

@@ -2,20 +2,21 @@
 
 import collections
 import dataclasses
+import json
 import logging
 import threading
 import weakref
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import sympy
 import torch
 from torch.fx import Node
 
-from qopt._errors import UnsupportedError
-from qopt._program import Code, Options, Program
+from qopt._errors import Error, UnsupportedError
+from qopt._program import Options, Program
 from qopt._report import Report
-from qopt._torch import launcher, sizes
+from qopt._torch import launcher, serialize, sizes, weights
 from qopt._torch.partition import Piece
 
 _MAX_VARIANTS = 256
@@ -31,11 +32,6 @@ def clear_all() -> None:
         segment.clear()
 
 
-def _stamp(weight: torch.Tensor) -> tuple[Any, ...]:
-    live = launcher.tiny_bytes(weight)
-    return weight.data_ptr(), weight.is_inference() or weight._version, live and bytes(live)
-
-
 def _never(*_: Any) -> None:
     return None
 
@@ -43,8 +39,8 @@ def _never(*_: Any) -> None:
 @dataclasses.dataclass
 class _Variant:
     launch: launcher.Launch
-    code: Code
-    stamps: dict[Node, tuple[Any, ...]]
+    report: Callable[[], Report]
+    stamps: Mapping[Node, weights.Stamp]
     changes: collections.Counter[Node]
     """How often each of these very tensors has been written."""
     storages: set[int]
@@ -59,12 +55,14 @@ class Segment:
         trusted: Collection[Node],
         pinned: Collection[sympy.Symbol],
     ) -> None:
-        """`static` inputs are compiled in, and `pinned` sizes too. See launcher.write."""
+        """`static` inputs may be compiled in, and `pinned` sizes are. See launcher.write."""
         self._piece, self._options, self._trusted = piece, options, trusted
         self._static = [
             node for node in piece.inputs if node in static and node not in piece.mutated
         ]
-        self._pinned = set(pinned) | sizes.symbols_in(self._static)
+        self._is_whole: dict[Node, bool] | None = None
+        self._pinned = set(pinned)
+        self._has_warned = False
         self._lock = threading.RLock()
         self._variants: dict[tuple[int, ...], _Variant] = {}
         self._replacements: collections.Counter[Node] = collections.Counter()
@@ -76,28 +74,47 @@ class Segment:
 
     def run(self, *arguments: Any) -> tuple[torch.Tensor, ...]:
         """Takes the piece's sizes, then its inputs."""
-        results = self._launch(*arguments)
-        while results is None:
+        launch = self._launch
+        while True:
+            try:
+                if (results := launch(*arguments)) is not None:
+                    return results
+            except UnsupportedError as error:
+                if not self._pin_all(error) and launch is self._launch:
+                    raise
             with self._lock:
                 variant = self._latest = self._find(arguments)
-                self._launch = variant.launch
-            results = variant.launch(*arguments)
-        return results
+                launch = self._launch = variant.launch
 
     def report(self) -> Report:
         """Of the latest call."""
-        return self._latest.code.report() if self._latest else Report("{}")
+        return self._latest.report() if self._latest else Report("{}")
 
     def clear(self) -> None:
         with self._lock:
             self._launch, self._latest = _never, None
             self._variants.clear()
 
+    def _pin_all(self, reason: Error) -> bool:
+        """Returns whether any size was still dynamic."""
+        with self._lock:
+            if self._pinned.issuperset(self._piece.symbols):
+                return False
+            _log.info("every size is fixed from now on: %s", reason)
+            self._pinned.update(self._piece.symbols)
+            self.clear()
+            return True
+
     def _find(self, arguments: tuple[Any, ...]) -> _Variant:
         values = dict(zip([*self._piece.symbols, *self._piece.inputs], arguments, strict=True))
+        if self._is_whole is None:
+            given = {node: values[node] for node in self._static}
+            self._is_whole = weights.choose(self._piece.nodes, given)
+            self._static = [*self._is_whole]
+            self._pinned |= sizes.symbols_in(self._static)
         changes: collections.Counter[Node] = collections.Counter()
         if old := self._variants.get(self._key(values)):
-            written = [node for node in self._static if _stamp(values[node]) != old.stamps[node]]
+            written = [node for node, stamp in old.stamps.items() if not stamp.holds(values[node])]
             if not written:
                 return old
             changes = old.changes + collections.Counter(written)
@@ -122,31 +139,51 @@ class Segment:
         return {symbol: values[symbol] for symbol in self._piece.symbols if symbol in self._pinned}
 
     def _key(self, values: Mapping[Any, Any]) -> tuple[int, ...]:
-        return (*self._pins(values).values(), *(id(values[node]) for node in self._static))
+        signs = (values[symbol] < 0 for symbol in self._piece.symbols)
+        return (*self._pins(values).values(), *signs, *(id(values[node]) for node in self._static))
 
     def _compile(self, values: Mapping[Any, Any], changes: collections.Counter[Node]) -> _Variant:
-        pins, weights = self._pins(values), {node: values[node] for node in self._static}
-        _log.info("compiling %d nodes, with the sizes %s fixed", len(self._piece.nodes), pins)
-        try:
-            program = Program(self._options)
-            constants = {node.name: weight for node, weight in weights.items()}
-            program.read_aten("graph", self._piece.to_json(pins), constants)
-            code = program.finish()
-        except UnsupportedError:
-            if len(pins) == len(self._piece.symbols):
-                raise
-            self._pinned.update(self._piece.symbols)  # A later stage needs static shapes.
+        piece, pins = self._piece, self._pins(values)
+        tensors = {node: values[node] for node in self._static}
+        if empty := [node for node, it in tensors.items() if it.numel() and not it.data_ptr()]:
+            self._static = [node for node in self._static if node not in empty]
+            self.clear()
             return self._compile(values, changes)
 
-        for node, weight in weights.items():
+        _log.info("compiling %d nodes, with the sizes %s fixed", len(piece.nodes), pins)
+        stamps = weights.Stamps(tensors, self._is_whole or {})
+        try:
+            program = Program(self._options)
+            constants = {node.name: weight for node, weight in tensors.items()}
+            program.read_aten("graph", piece.to_json(pins, values), constants)
+            code = program.finish()
+        except Error as error:
+            if self._pin_all(error):  # A later stage may need static shapes.
+                return self._compile(values, changes)
+            if self._options.strict:
+                raise
+            return self._leave_to_pytorch(pins, error)
+
+        for node, weight in tensors.items():
             self._watch(node, weight.untyped_storage())
+        negative = [symbol for symbol in piece.symbols if symbol not in pins and values[symbol] < 0]
         return _Variant(
-            launcher.write(self._piece, code, pins, weights, self._trusted),
-            code,
-            {node: _stamp(weight) for node, weight in weights.items()},
+            launcher.write(piece, code, pins, negative, stamps, self._trusted),
+            code.report,
+            stamps.of,
             changes,
-            {id(weight.untyped_storage()) for weight in weights.values()},
+            {id(weight.untyped_storage()) for weight in tensors.values()},
         )
+
+    def _leave_to_pytorch(self, pins: sizes.Pins, error: Error) -> _Variant:
+        nodes = [node for node in self._piece.nodes if not serialize.is_item(node)]
+        if not self._has_warned:
+            self._has_warned = True
+            _log.warning("qopt leaves %d operators to PyTorch: %s", len(nodes), error)
+        fallbacks = [serialize.fallback(node, str(error)) for node in nodes]
+        report = Report(json.dumps({"fallbacks": fallbacks}))
+        launch = launcher.in_pytorch(self._piece, pins)
+        return _Variant(launch, lambda: report, {}, collections.Counter(), set())
 
     def _watch(self, node: Node, storage: torch.UntypedStorage) -> None:
         """Drops variants when a weight's memory is freed, before another tensor can reuse it."""

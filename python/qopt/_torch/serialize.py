@@ -58,6 +58,11 @@ def target_name(node: Node) -> str:
     return f"{getattr(target, '__module__', '')}.{getattr(target, '__name__', target)}"
 
 
+def fallback(node: Node, reason: str) -> Json:
+    """As the report lists an operator that PyTorch runs."""
+    return {"op": target_name(node), "node": node.name, "reason": reason}
+
+
 @functools.lru_cache(maxsize=1024)
 def _module_path(source: str) -> str:
     """Dynamo's L['self']._modules['layers'][0].q_proj, as layers.0.q_proj."""
@@ -74,16 +79,22 @@ def _user_frame(stack_trace: str) -> str:
     return next((frame for frame in reversed(frames) if "/torch/" not in frame), "")
 
 
-def _size(size: Any) -> Json:
+def _size(size: Any, example: int | None = None) -> Json:
     if isinstance(size, int):
-        return {"as_int": size}
-    return {"as_expr": {"expr_str": _srepr(size)}}
+        return {"as_int": size if abs(size) < 2**63 else None}
+    return {"as_expr": {"expr_str": _srepr(size), "hint": {"as_int": example}}}
+
+
+def _example(size: Any) -> int | None:
+    hint = size.node.hint if isinstance(size, torch.SymInt) else None
+    return hint if isinstance(hint, int) and abs(hint) < 2**63 else None
 
 
 class Graph:
     """The schema's Graph, built piece by piece."""
 
     def __init__(self, pins: Pins) -> None:
+        """`pins` may also give an expression to put in a symbol's place."""
         self._pins = pins
         self._names: dict[Node, str] = {}
         self._metas: dict[int, Json] = {}  # By id: nodes of one layout often share an example.
@@ -93,16 +104,20 @@ class Graph:
             "nodes": [],
             "tensor_values": {},
             "sym_int_values": {},
+            "sym_bool_values": {},
         }
 
     def add_inputs(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             self.json["inputs"].append(self._define(node.name, value_of(node)))
 
-    def add_sizes(self, symbols: Iterable[sympy.Symbol]) -> None:
-        """Declares sizes that the caller supplies, whether or not a tensor's shape has them."""
-        for symbol in symbols:
-            self.json["sym_int_values"][symbol.name] = _size(symbol)
+    def add_sizes(self, examples: Pins) -> None:
+        """Declares sizes that the caller supplies, whether or not a tensor's shape has them.
+
+        The importer goes by the first example that it meets of each, so this comes first.
+        """
+        for symbol, example in examples.items():
+            self.json["sym_int_values"][symbol.name] = _size(symbol, min(example, 2**61))
             self.json["inputs"].append({"as_sym_int": {"as_name": symbol.name}})
 
     def add_nodes(self, nodes: Iterable[Node]) -> None:
@@ -125,13 +140,15 @@ class Graph:
             )
         self.json["outputs"].append(output)
 
-    def dumps(self, signature: Json | None = None, keep_strides: bool = False) -> str:
+    def dumps(self, signature: Json | None = None, keep_strides: bool = False, **more: Any) -> str:
         """With `keep_strides`, arguments are read in the layout that was traced."""
         return json.dumps(
             {
                 "schema_version": {"major": 8},
                 "graph_module": {"graph": self.json, "signature": signature or {}},
                 "qopt_keep_strides": keep_strides,
+                "qopt_default_dtype": SCALAR_TYPES[torch.get_default_dtype()],
+                **more,
             }
         )
 
@@ -163,13 +180,16 @@ class Graph:
             }
         )
 
+    def _length(self, size: Any) -> Json:
+        return _size(sizes.expression(size, self._pins), _example(size))
+
     def _tensor_meta(self, tensor: torch.Tensor) -> Json:
         is_plain = tensor.layout == torch.strided and not tensor.is_nested and not tensor.is_neg()
         if not is_plain:
             return {"dtype": SCALAR_TYPES.get(tensor.dtype, 0), "sizes": [], "layout": 0}
         return {
             "dtype": SCALAR_TYPES.get(tensor.dtype, 0),
-            "sizes": [_size(size) for size in sizes.shape_of(tensor, self._pins)],
+            "sizes": [self._length(size) for size in tensor.shape],
             "strides": [_size(stride) for stride in sizes.strides_of(tensor, self._pins)],
             "device": {"type": tensor.device.type},
             "layout": _STRIDED_LAYOUT,
@@ -183,12 +203,12 @@ class Graph:
             return {"as_tensor": {"name": name}}
         if not isinstance(value, sizes.SYMBOLIC):
             return self._argument(value)
-        size = sizes.expression(value, self._pins)
+        if isinstance(value, torch.SymBool):
+            self.json["sym_bool_values"][name] = _size(value.node.expr)
+            return {"as_sym_bool": {"as_name": name}}
         if not isinstance(value, torch.SymInt):
             return {"as_sym_float": {"as_name": name}}
-        entry = self.json["sym_int_values"][name] = _size(size)
-        if "as_expr" in entry and value.node.hint is not None:
-            entry["as_expr"]["hint"] = {"as_int": value.node.hint}
+        self.json["sym_int_values"][name] = self._length(value)
         return {"as_sym_int": {"as_name": name}}
 
     def _reference(self, node: Node) -> Json:

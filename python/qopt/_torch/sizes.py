@@ -1,6 +1,7 @@
 """Sizes and strides of traced values, as SymPy expressions. Nothing here adds a guard."""
 
 import functools
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -12,6 +13,9 @@ from torch.utils._sympy.printers import PythonPrinter
 
 Pins = Mapping[sympy.Symbol, int]
 """Symbols that are compiled as fixed numbers."""
+
+MAX_DYNAMIC = 64
+"""The sizes that one compiled function can take."""
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -26,8 +30,13 @@ def expression(size: Any, pins: Pins | None = None) -> Any:
         return size
     found = size.node.expr
     if pins:
-        found = found.xreplace({symbol: sympy.Integer(value) for symbol, value in pins.items()})
+        found = found.xreplace({symbol: sympy.sympify(value) for symbol, value in pins.items()})
     return int(found) if found.is_Integer else found
+
+
+def negated(values: Pins) -> dict[sympy.Symbol, Any]:
+    """To compiled code no size is negative, so an integer that is comes as its magnitude."""
+    return {symbol: -symbol for symbol, value in values.items() if value < 0}
 
 
 def shape_of(tensor: torch.Tensor, pins: Pins | None = None) -> list[Any]:
@@ -64,6 +73,15 @@ def memory_order(tensor: torch.Tensor) -> list[int] | None:
     return [axis if size == 1 else next(moved) for axis, size in enumerate(shape)]
 
 
+def is_compact(tensor: torch.Tensor) -> bool:
+    """Whether a new tensor can have the same strides and offset, with no memory to spare."""
+    return memory_order(tensor) is not None and expression(tensor.storage_offset()) == 0
+
+
+def has_same_bytes(a: torch.Tensor, b: torch.Tensor) -> bool:
+    return _equal(*(math.prod(shape_of(each)) * each.element_size() for each in (a, b)))
+
+
 def _equal(a: Any, b: Any) -> bool:
     return bool(a == b or (not isinstance(a - b, int) and sympy.expand(a - b) == 0))
 
@@ -82,6 +100,26 @@ def _symbolic_parts(value: Any) -> Iterator[Any]:
 def symbols_in(nodes: Iterable[Node]) -> set[sympy.Symbol]:
     parts = _symbolic_parts([value_of(node) for node in nodes])
     return {symbol for part in parts for symbol in part.node.expr.free_symbols}
+
+
+def magnitudes(nodes: Iterable[Node], pins: Pins) -> set[Any]:
+    """Bounds on the dividends in the nodes' integers. Unlike Python's, they must fit 64 bits."""
+    numbers = (
+        expression(value_of(node), pins)
+        for node in nodes
+        if isinstance(value_of(node), torch.SymInt)
+    )
+    divisions = {
+        each
+        for number in numbers
+        if not isinstance(number, int)
+        for each in number.atoms(sympy.Function)
+        if len(each.args) == 2 and not all(it.is_nonnegative for it in each.free_symbols)
+    }
+    return {
+        sum(map(abs, sympy.Add.make_args(sympy.expand(each.args[0])))) * abs(each.args[1])
+        for each in divisions
+    }
 
 
 def python_source(size: Any) -> str:
