@@ -95,12 +95,14 @@ static void write_entry(FILE *out, const qopt_entry *entry) {
 }
 
 static void write_header(FILE *out, const qopt_lowered *lowered, const char *prefix) {
+  qopt_label machines = lowered->gpu ? qopt_labelf("GPUs from sm_%d on", lowered->gpu)
+                                     : qopt_labelf("CPUs with %s", qopt_isa_name(lowered->isa));
   fprintf(out,
-          HEADER_MARK "%s, for CPUs with %s. Link the library and libqopt_runtime.\n"
+          HEADER_MARK "%s, for %s. Link the library and libqopt_runtime.\n"
                       "#pragma once\n\n#include <qopt/runtime.h>\n\n"
                       "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n"
                       "/// The compiled module, for qopt_module_entry.\n",
-          qopt_version(), qopt_isa_name(lowered->isa));
+          qopt_version(), machines.text);
   for (ptrdiff_t i = 0; i < arrlen(lowered->interface->entries); i++)
     write_entry(out, &lowered->interface->entries[i]);
   const qopt_entry *first = &lowered->interface->entries[0];

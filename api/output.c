@@ -69,6 +69,8 @@ static qopt_status emit(qopt_program *program, qopt_output_kind kind, const char
     return emit_code(program, QOPT_CODE_LLVM, prefix, out);
   case QOPT_OUTPUT_ASSEMBLY:
     return emit_code(program, QOPT_CODE_ASSEMBLY, prefix, out);
+  case QOPT_OUTPUT_PTX:
+    return emit_code(program, QOPT_CODE_PTX, prefix, out);
   case QOPT_OUTPUT_OBJECT:
     return emit_code(program, QOPT_CODE_OBJECT, prefix, out);
   default:

@@ -2,6 +2,7 @@
 #include "api/program.h"
 
 #include "passes/rewrite.h"
+#include "runtime/gpu/driver.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -148,6 +149,22 @@ static qopt_status set_cpu(qopt_program *program, const char *name) {
                    qopt_last_error());
 }
 
+static qopt_status set_gpu(qopt_program *program, const char *name) {
+  static const int architectures[] = {80, 89, 90, 100};
+  if (qopt_present(program->module))
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "option 'gpu' must be set before reading");
+  if (strcmp(name, "native") == 0)
+    return qopt_gpu_architecture(0, &program->context->gpu);
+  for (int i = 0; i < QOPT_COUNT(architectures); i++) {
+    if (strcmp(name, qopt_labelf("sm_%d", architectures[i]).text) == 0) {
+      program->context->gpu = architectures[i];
+      return QOPT_OK;
+    }
+  }
+  return qopt_fail(QOPT_INVALID_ARGUMENT,
+                   "'%s' is not one of the GPUs sm_80, sm_89, sm_90, sm_100 and native", name);
+}
+
 static qopt_status set_flag(const char *name, const char *value, bool *flag) {
   if (strcmp(value, "true") != 0 && strcmp(value, "false") != 0)
     return qopt_fail(QOPT_INVALID_ARGUMENT, "option '%s' is true or false, not '%s'", name, value);
@@ -194,6 +211,8 @@ qopt_status qopt_program_set_option(qopt_program *program, const char *name, con
     return disable_rewrite(program, value);
   if (strcmp(name, "follow-autocast") == 0)
     return follow_autocast(program, value);
+  if (strcmp(name, "gpu") == 0)
+    return set_gpu(program, value);
   if (strcmp(name, "cpu") == 0)
     return program->lowered.is_lowered
                ? qopt_fail(QOPT_INVALID_ARGUMENT, "option 'cpu' must be set before lowering")

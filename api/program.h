@@ -46,6 +46,9 @@ QOPT_MUST_USE qopt_status qopt_program_fork(qopt_program *program, qopt_program 
 /// Runs whatever is left of the pipeline.
 QOPT_MUST_USE qopt_status qopt_program_finish(qopt_program *program);
 
+/// The instruction set or GPU architecture that the program is compiled for.
+qopt_label qopt_target_name(const qopt_program *program);
+
 /// The report as JSON text, which the caller frees.
 char *qopt_program_report(const qopt_program *program);
 

@@ -93,7 +93,7 @@ qopt_layout qopt_layout_of(MlirValue value) {
   MlirOperation op = qopt_producer(value);
   qopt_op_kind kind = qopt_kind(op);
   if (qopt_class(op) == QOPT_CLASS_VIEW && kind != QOPT_OP_CONCAT && kind != QOPT_OP_GATHER &&
-      !qopt_is_segment(op)) {
+      !qopt_is_segment(op) && !qopt_is_placed(op)) {
     qopt_layout layout = qopt_layout_of(qopt_operand(op, 0));
     if (apply_view(op, &layout))
       return layout;

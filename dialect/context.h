@@ -19,6 +19,7 @@ typedef struct qopt_context {
   MlirContext mlir;
   bool owns_mlir;
   _Atomic int references;
+  int gpu; ///< The architecture that the graph is compiled for, such as 90; 0 for the CPU.
 
   /// stb_ds map from a constant's attribute to its bytes. See constant.h.
   struct {

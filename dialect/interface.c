@@ -122,7 +122,7 @@ static bool add_entry(qopt_interface *interface, MlirOperation function) {
 }
 
 bool qopt_interface_init(qopt_interface *interface, MlirOperation module) {
-  *interface = (qopt_interface){.module = {.version = QOPT_MODULE_VERSION, .report = "{}"}};
+  *interface = (qopt_interface){.module = {.version = QOPT_CPU_MODULE_VERSION, .report = "{}"}};
   bool ok = true;
   QOPT_EACH_FUNCTION(function, module)
     if (qopt_is_entry(function))

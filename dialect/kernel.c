@@ -1,5 +1,6 @@
 #include "dialect/kernel.h"
 
+#include "dialect/constant.h"
 #include "dialect/function.h"
 
 bool qopt_rereads_memory(MlirOperation op) {
@@ -16,6 +17,13 @@ MlirOperation qopt_epilogue_call(MlirValue product) {
   return index >= 0 && qopt_same(qopt_operand(call, index), product) ? call : QOPT_NO_OP;
 }
 
+bool qopt_kernel_gathers(MlirOperation kernel) {
+  QOPT_EACH_OP(op, qopt_body(kernel))
+    if (qopt_kind(op) == QOPT_OP_GATHER)
+      return true;
+  return false;
+}
+
 bool qopt_kernel_result_strides(MlirOperation kernel, int index, qopt_dim *strides) {
   MlirAttribute list = qopt_result_attr(kernel, index, "qopt.strides");
   if (!qopt_present(list) || !mlirAttributeIsAArray(list))
@@ -25,6 +33,35 @@ bool qopt_kernel_result_strides(MlirOperation kernel, int index, qopt_dim *strid
                         ? qopt_as_dim(mlirArrayAttrGetElement(list, axis))
                         : 0;
   return true;
+}
+
+MlirValue qopt_before_dropping_nans(MlirValue value) {
+  MlirOperation select = qopt_produced_by(value, QOPT_OP_SELECT);
+  if (!qopt_present(select) || !qopt_is_splat_of(qopt_operand(select, 1), 0))
+    return QOPT_NO_VALUE;
+  MlirOperation test = qopt_produced_by(qopt_operand(select, 0), QOPT_OP_CMPF);
+  MlirValue x = qopt_operand(select, 2);
+  bool finds_nans = qopt_present(test) &&
+                    qopt_int_of(test, "predicate", 0) == QOPT_CMPF_UNORDERED &&
+                    qopt_same(qopt_operand(test, 0), x) && qopt_same(qopt_operand(test, 1), x);
+  return finds_nans ? x : QOPT_NO_VALUE;
+}
+
+const char *qopt_gpu_problem(MlirOperation op) {
+  if (qopt_class(op) != QOPT_CLASS_LIBRARY)
+    return NULL;
+  switch (qopt_kind(op)) {
+  case QOPT_OP_ATTENTION:
+    return "qopt has no GPU kernel for attention";
+  case QOPT_OP_SCATTER:
+    return "qopt has no GPU kernel for writing at indices";
+  case QOPT_OP_CUMSUM:
+    return "qopt has no GPU kernel for running sums";
+  case QOPT_OP_EMBEDDING_BAG:
+    return "qopt has no GPU kernel for embedding bags";
+  default:
+    return "qopt has no GPU kernel for products";
+  }
 }
 
 int qopt_cost_of(MlirOperation op) {

@@ -4,7 +4,7 @@
 //   rows      how many independent rows each of its results has;
 //   epilogue  optional: the argument that is a linear's result, or a segment of one. The kernel
 //             then runs on each tile as the linear finishes it, and that value is never stored.
-// A result with `qopt.strides` is written straight into the buffer of the concat that uses it.
+// A result with `qopt.strides` is written straight into the buffer of the placed op that uses it.
 // A qopt.slice with the unit `segment` is a range of columns that its linear delivers separately.
 #pragma once
 
@@ -12,6 +12,8 @@
 
 /// The most elements that a row's reductions and other stored values may have together.
 enum { QOPT_MAX_ROW_SCRATCH = 1 << 15 };
+/// A GPU shares a row of column blocks among its multiprocessors, in strips of at least this width.
+enum { QOPT_NARROWEST_STRIP = 32 };
 
 static inline MlirAttribute qopt_kernel_field(MlirOperation kernel, const char *name) {
   MlirAttribute fields = qopt_attr(kernel, "qopt.kernel");
@@ -33,6 +35,14 @@ static inline bool qopt_is_segment(MlirOperation op) {
   return qopt_kind(op) == QOPT_OP_SLICE && qopt_has_attr(op, "segment");
 }
 
+/// Whether the op is a concat or transpose with a buffer that its operands are written straight
+/// into. Each of them is then a copy that nothing else uses. Otherwise kernels read it like any
+/// view.
+static inline bool qopt_is_placed(MlirOperation op) {
+  return (qopt_kind(op) == QOPT_OP_CONCAT || qopt_kind(op) == QOPT_OP_TRANSPOSE) &&
+         qopt_has_attr(op, "placed");
+}
+
 /// Whether the op is a bitcast that gives a buffer another type, outside any kernel: one between
 /// widths, or one of what is in memory anyway.
 bool qopt_rereads_memory(MlirOperation op);
@@ -40,8 +50,17 @@ bool qopt_rereads_memory(MlirOperation op);
 /// The call that is the epilogue of a linear's result or segment; null if it has none.
 MlirOperation qopt_epilogue_call(MlirValue product);
 
-/// The strides of a result that goes into a concat. False if it is dense.
+bool qopt_kernel_gathers(MlirOperation kernel);
+
+/// The strides of a result that goes into a placed op. False if it is dense.
 bool qopt_kernel_result_strides(MlirOperation kernel, int index, qopt_dim *strides);
+
+/// If `value` is some x with 0 in place of each NaN, as a scale that skips NaN takes it, this is x.
+/// Otherwise it is null.
+MlirValue qopt_before_dropping_nans(MlirValue value);
+
+/// Why a GPU cannot run the op, or NULL if it can.
+const char *qopt_gpu_problem(MlirOperation op);
 
 /// An op's cost in the table, refined by its formats.
 int qopt_cost_of(MlirOperation op);

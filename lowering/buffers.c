@@ -20,6 +20,8 @@ MlirValue qopt_buffer_owner(MlirValue value, qopt_dim *offset) {
   MlirOperation producer = qopt_producer(layout.base), user = qopt_only_user(layout.base);
   if (qopt_kind(producer) == QOPT_OP_BITCAST) {
     outer = qopt_operand(producer, 0);
+  } else if (qopt_kind(user) == QOPT_OP_TRANSPOSE && qopt_is_placed(user)) {
+    outer = qopt_result(user);
   } else if (qopt_kind(user) == QOPT_OP_CONCAT && qopt_kind(producer) == QOPT_OP_CALL) {
     outer = qopt_result(user);
     int axis = qopt_axis_of(user);

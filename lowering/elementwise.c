@@ -2,10 +2,26 @@
 
 #include "dialect/constant.h"
 #include "lowering/formats.h"
+#include "lowering/gpu/casts.h"
 #include "lowering/transcendental.h"
 
 #include <math.h>
 #include <string.h>
+
+/// A GPU has no libm, so its kernels call the functions in gpu/math.
+static MlirValue call_gpu_math(qopt_emitter *e, const char *name, const MlirValue *operands,
+                               int count) {
+  MlirValue results = operands[0], scalars[2];
+  for (int lane = 0; lane < lanes_of(results); lane++) {
+    for (int i = 0; i < count; i++)
+      scalars[i] = emit_as(e, "arith.extf", emit_lane(e, operands[i], lane), e->f64);
+    MlirValue result =
+        emit_runtime_call(e, qopt_labelf("qopt_math_%s", name).text, e->f64, scalars, count);
+    results =
+        emit_with_lane(e, results, lane, emit_as(e, "arith.truncf", result, element_of(results)));
+  }
+  return results;
+}
 
 /// Calls libm's f64 function for each lane, for the rarer functions and for f64 itself.
 static MlirValue call_libm(qopt_emitter *e, qopt_op_kind kind, const MlirValue *operands,
@@ -13,6 +29,8 @@ static MlirValue call_libm(qopt_emitter *e, qopt_op_kind kind, const MlirValue *
   const char *name = kind == QOPT_OP_POWF   ? "pow"
                      : kind == QOPT_OP_REMF ? "fmod"
                                             : qopt_op_describe(kind)->name + strlen("math.");
+  if (e->gpu)
+    return call_gpu_math(e, name, operands, count);
   int lanes = lanes_of(operands[0]);
   MlirValue slots[2], scalars[2], all = QOPT_NO_VALUE;
   for (int i = 0; i < count; i++) {
@@ -110,12 +128,24 @@ static MlirValue emit_arithmetic(qopt_emitter *e, MlirOperation op, const MlirVa
   }
 }
 
+/// A GPU multiplies two bf16 at once. Rounding the exact product gives the bits of rounding it
+/// through f32. Null unless both factors are at hand in that form.
+static MlirValue multiply_in_bf16(qopt_emitter *e, const MlirValue *operands) {
+  MlirValue x = qopt_gpu_widened_from(operands[0]), y = qopt_gpu_widened_from(operands[1]);
+  return qopt_present(x) && qopt_present(y) ? emit_gpu_widen(e, emit_mul(e, x, y)) : QOPT_NO_VALUE;
+}
+
 MlirValue emit_elementwise(qopt_emitter *e, MlirOperation op, const MlirValue *operands) {
   MlirValue x = operands[0];
   qopt_format from = qopt_format_of(qopt_operand(op, 0)), to = qopt_format_of(qopt_result(op));
   qopt_op_kind kind = qopt_kind(op);
-  if (kind == QOPT_OP_ROUNDEVEN && e->isa == QOPT_ISA_PORTABLE)
+  if (kind == QOPT_OP_ROUNDEVEN && qopt_is_sse2(e))
     return round_by_adding(e, x);
+  MlirValue product = e->gpu && kind == QOPT_OP_MULF && to == QOPT_BF16
+                          ? multiply_in_bf16(e, operands)
+                          : QOPT_NO_VALUE;
+  if (qopt_present(product))
+    return product;
   switch (kind) {
   case QOPT_OP_CAST:
     return emit_cast(e, x, from, to, qopt_has_attr(op, "saturate"), qopt_has_attr(op, "wrap_nan"));

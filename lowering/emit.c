@@ -3,7 +3,8 @@
 
 enum { MAX_LANES = 128 };
 
-void emit_init(qopt_emitter *e, qopt_context *context, MlirOperation module, qopt_isa isa) {
+void emit_init(qopt_emitter *e, qopt_context *context, MlirOperation module, qopt_isa isa,
+               int *num_strings) {
   MlirContext mlir = context->mlir;
   *e = (qopt_emitter){
       .b = qopt_builder_at_end(context, qopt_body(module), mlirOperationGetLocation(module)),
@@ -16,7 +17,8 @@ void emit_init(qopt_emitter *e, qopt_context *context, MlirOperation module, qop
       .f32 = mlirF32TypeGet(mlir),
       .f64 = mlirF64TypeGet(mlir),
       .ptr = mlirTypeParseGet(mlir, qopt_str("!llvm.ptr")),
-      .module = qopt_body(module)};
+      .module = qopt_body(module),
+      .num_strings = num_strings};
 }
 
 // ---- Types ----
@@ -43,6 +45,15 @@ MlirType shaped_like(MlirValue like, MlirType element) {
 
 bool is_float(MlirValue value) {
   return mlirTypeIsAFloat(element_of(value));
+}
+
+int bytes_of_type(MlirType type) {
+  if (mlirTypeIsAVector(type))
+    return (int)mlirShapedTypeGetDimSize(type, 0) * bytes_of_type(element_type(type));
+  unsigned bits = mlirTypeIsAFloat(type)     ? mlirFloatTypeGetWidth(type)
+                  : mlirTypeIsAInteger(type) ? mlirIntegerTypeGetWidth(type)
+                                             : 64;
+  return (int)(bits + 7) / 8;
 }
 
 // ---- Constants ----
@@ -146,6 +157,10 @@ MlirValue emit_reinterpret(qopt_emitter *e, MlirValue x) {
   return emit_as(e, "arith.bitcast", x, to);
 }
 
+MlirValue emit_bits_as(qopt_emitter *e, MlirValue x, MlirType type) {
+  return qopt_build(&e->b, "llvm.bitcast", QOPT_OPERANDS(x), QOPT_RESULT(type));
+}
+
 MlirValue emit_add(qopt_emitter *e, MlirValue x, MlirValue y) {
   return emit_binary(e, is_float(x) ? "arith.addf" : "arith.addi", x, y);
 }
@@ -215,14 +230,18 @@ MlirValue emit_interleave(qopt_emitter *e, MlirValue x, MlirValue y) {
 MlirValue emit_splat(qopt_emitter *e, MlirValue scalar, int lanes) {
   MlirType type = vector_of(type_of(scalar), lanes);
   MlirValue empty = qopt_build(&e->b, "llvm.mlir.poison", QOPT_RESULT(type));
-  MlirValue first = qopt_build(&e->b, "llvm.insertelement",
-                               QOPT_OPERANDS(empty, scalar, emit_i64(e, 0)), QOPT_RESULT(type));
+  MlirValue first = emit_with_lane(e, empty, 0, scalar);
   return emit_take_lanes(e, first, first, 0, 0, lanes);
 }
 
 MlirValue emit_lane(qopt_emitter *e, MlirValue vector, int lane) {
   return qopt_build(&e->b, "llvm.extractelement", QOPT_OPERANDS(vector, emit_i64(e, lane)),
                     QOPT_RESULT(element_of(vector)));
+}
+
+MlirValue emit_with_lane(qopt_emitter *e, MlirValue vector, int lane, MlirValue scalar) {
+  return qopt_build(&e->b, "llvm.insertelement", QOPT_OPERANDS(vector, scalar, emit_i64(e, lane)),
+                    QOPT_RESULT(type_of(vector)));
 }
 
 MlirValue emit_any(qopt_emitter *e, MlirValue mask) {

@@ -8,13 +8,22 @@
 typedef struct qopt_emitter {
   qopt_builder b;
   qopt_isa isa;
+  int gpu; ///< While writing code for a GPU, its architecture, such as 90. Otherwise 0.
+  bool has_aligned_buffers; ///< On a GPU: every buffer starts at a multiple of 16 bytes.
   MlirType i1, i8, i16, i32, i64, f32, f64, ptr;
   MlirBlock module, entry;               ///< Where globals and stack slots go.
+  int *num_strings;                      ///< The module's count of them.
   const qopt_sizes *sizes;               ///< The dynamic sizes in scope,
   MlirValue size_values[QOPT_MAX_SIZES]; ///< and their values.
 } qopt_emitter;
 
-void emit_init(qopt_emitter *e, qopt_context *context, MlirOperation module, qopt_isa isa);
+void emit_init(qopt_emitter *e, qopt_context *context, MlirOperation module, qopt_isa isa,
+               int *num_strings);
+
+/// Whether the target lacks instructions for FMA, f16 and rounding to whole numbers.
+static inline bool qopt_is_sse2(const qopt_emitter *e) {
+  return !e->gpu && e->isa == QOPT_ISA_PORTABLE;
+}
 
 // ---- Types ----
 
@@ -28,6 +37,8 @@ MlirType element_of(MlirValue value);
 /// `element`, in as many lanes as `like` has.
 MlirType shaped_like(MlirValue like, MlirType element);
 bool is_float(MlirValue value);
+/// The size in memory of a number, a pointer or a vector.
+int bytes_of_type(MlirType type);
 
 // ---- Constants ----
 
@@ -59,6 +70,8 @@ MlirValue emit_as(qopt_emitter *e, const char *name, MlirValue x, MlirType eleme
 MlirValue emit_resize(qopt_emitter *e, MlirValue x, MlirType element, bool is_signed);
 /// Between a float and the integer of its width, in either direction.
 MlirValue emit_reinterpret(qopt_emitter *e, MlirValue x);
+/// The same bits as any type of that size.
+MlirValue emit_bits_as(qopt_emitter *e, MlirValue x, MlirType type);
 
 MlirValue emit_add(qopt_emitter *e, MlirValue x, MlirValue y);
 MlirValue emit_sub(qopt_emitter *e, MlirValue x, MlirValue y);
@@ -81,6 +94,8 @@ static inline int qopt_register_lanes(qopt_isa isa) {
 
 MlirValue emit_splat(qopt_emitter *e, MlirValue scalar, int lanes);
 MlirValue emit_lane(qopt_emitter *e, MlirValue vector, int lane);
+/// `vector` with `scalar` in one lane.
+MlirValue emit_with_lane(qopt_emitter *e, MlirValue vector, int lane, MlirValue scalar);
 /// `count` lanes out of `x` followed by `y`: numbers first, first + step, and so on.
 MlirValue emit_take_lanes(qopt_emitter *e, MlirValue x, MlirValue y, int first, int step,
                           int count);
@@ -96,6 +111,9 @@ MlirValue emit_address(qopt_emitter *e, MlirValue base, MlirType element, MlirVa
 /// Gathers if `address` is a vector. Lanes that are masked off read as zero.
 MlirValue emit_load(qopt_emitter *e, MlirType type, MlirValue address, MlirValue mask);
 void emit_store(qopt_emitter *e, MlirValue value, MlirValue address, MlirValue mask);
+/// The same at a multiple of the vector's size, or of 16 bytes if that is less.
+MlirValue emit_load_aligned(qopt_emitter *e, MlirType type, MlirValue address);
+void emit_store_aligned(qopt_emitter *e, MlirValue value, MlirValue address);
 /// Asks for the line at `address` to be brought to L2. The address need not be valid.
 void emit_prefetch(qopt_emitter *e, MlirValue address);
 /// Word number `index` of an array of 8-byte words.
@@ -113,6 +131,8 @@ typedef struct qopt_scope {
 } qopt_scope;
 
 qopt_scope emit_for(qopt_emitter *e, MlirValue begin, MlirValue end, int64_t step);
+/// Asks LLVM to write out every round of a loop with constant bounds.
+void emit_unroll(qopt_emitter *e, qopt_scope loop);
 qopt_scope emit_if(qopt_emitter *e, MlirValue condition);
 void emit_end(qopt_emitter *e, qopt_scope scope);
 
@@ -126,9 +146,10 @@ typedef struct qopt_signature {
 
 typedef enum qopt_function_style {
   QOPT_FUNCTION_PLAIN,
-  QOPT_FUNCTION_KERNEL, ///< Its pointer parameters do not alias.
-  QOPT_FUNCTION_STAGE,  ///< Not worth optimising.
-  QOPT_FUNCTION_ENTRY,  ///< The same, and visible outside.
+  QOPT_FUNCTION_KERNEL,     ///< Its pointer parameters do not alias.
+  QOPT_FUNCTION_GPU_KERNEL, ///< The same, and the host can launch it.
+  QOPT_FUNCTION_STAGE,      ///< Not worth optimising.
+  QOPT_FUNCTION_ENTRY,      ///< The same, and visible outside.
 } qopt_function_style;
 
 /// Starts a function, and returns an emitter for its body.
@@ -148,5 +169,5 @@ MlirValue emit_runtime_call(qopt_emitter *e, const char *name, MlirType result,
   (MlirValue[]){__VA_ARGS__}, sizeof((MlirValue[]){__VA_ARGS__}) / sizeof(MlirValue)
 
 MlirValue emit_address_of(qopt_emitter *e, const char *symbol);
-/// The address of a constant string. `symbol` must be new.
-MlirValue emit_string(qopt_emitter *e, const char *symbol, const char *text);
+/// The address of a constant string.
+MlirValue emit_string(qopt_emitter *e, const char *text);

@@ -31,9 +31,15 @@ MlirValue emit_address(qopt_emitter *e, MlirValue base, MlirType element, MlirVa
                 {"rawConstantIndices", mlirDenseI32ArrayGet(e->b.mlir, 1, &is_an_operand)}});
 }
 
-/// Nothing is assumed of an address: x86 does not mind.
-static MlirAttribute any_alignment(MlirType width) {
-  return mlirIntegerAttrGet(width, 1);
+/// x86 takes any address. A GPU needs each element at a multiple of its size.
+static int least_alignment(const qopt_emitter *e, MlirType type) {
+  if (!e->gpu)
+    return 1;
+  return bytes_of_type(mlirTypeIsAVector(type) ? mlirShapedTypeGetElementType(type) : type);
+}
+
+static int vector_alignment(MlirType type) {
+  return bytes_of_type(type) < 16 ? bytes_of_type(type) : 16;
 }
 
 static MlirValue every_lane(qopt_emitter *e, MlirValue address, MlirValue mask) {
@@ -41,25 +47,41 @@ static MlirValue every_lane(qopt_emitter *e, MlirValue address, MlirValue mask) 
                                                   : emit_int(e, shaped_like(address, e->i1), 1);
 }
 
-MlirValue emit_load(qopt_emitter *e, MlirType type, MlirValue address, MlirValue mask) {
-  mask = every_lane(e, address, mask);
+static MlirValue load(qopt_emitter *e, MlirType type, MlirValue address, MlirValue mask,
+                      int alignment) {
   if (!qopt_present(mask))
     return qopt_build(&e->b, "llvm.load", QOPT_OPERANDS(address), QOPT_RESULT(type),
-                      .attrs = {{"alignment", any_alignment(e->i64)}});
+                      .attrs = {{"alignment", mlirIntegerAttrGet(e->i64, alignment)}});
   MlirValue zero = qopt_build(&e->b, "llvm.mlir.zero", QOPT_RESULT(type));
   return qopt_build(&e->b, lanes_of(address) ? "llvm.intr.masked.gather" : "llvm.intr.masked.load",
                     QOPT_OPERANDS(address, mask, zero), QOPT_RESULT(type),
-                    .attrs = {{"alignment", any_alignment(e->i32)}});
+                    .attrs = {{"alignment", mlirIntegerAttrGet(e->i32, alignment)}});
 }
 
-void emit_store(qopt_emitter *e, MlirValue value, MlirValue address, MlirValue mask) {
-  mask = every_lane(e, address, mask);
+static void store(qopt_emitter *e, MlirValue value, MlirValue address, MlirValue mask,
+                  int alignment) {
   const char *name = !qopt_present(mask) ? "llvm.store"
                      : lanes_of(address) ? "llvm.intr.masked.scatter"
                                          : "llvm.intr.masked.store";
-  MlirAttribute alignment = any_alignment(qopt_present(mask) ? e->i32 : e->i64);
+  MlirAttribute bytes = mlirIntegerAttrGet(qopt_present(mask) ? e->i32 : e->i64, alignment);
   qopt_build_op(&e->b, &(qopt_op_spec){name, QOPT_OPERANDS(value, address, mask),
-                                       .attrs = {{"alignment", alignment}}});
+                                       .attrs = {{"alignment", bytes}}});
+}
+
+MlirValue emit_load(qopt_emitter *e, MlirType type, MlirValue address, MlirValue mask) {
+  return load(e, type, address, every_lane(e, address, mask), least_alignment(e, type));
+}
+
+void emit_store(qopt_emitter *e, MlirValue value, MlirValue address, MlirValue mask) {
+  store(e, value, address, every_lane(e, address, mask), least_alignment(e, type_of(value)));
+}
+
+MlirValue emit_load_aligned(qopt_emitter *e, MlirType type, MlirValue address) {
+  return load(e, type, address, QOPT_NO_VALUE, vector_alignment(type));
+}
+
+void emit_store_aligned(qopt_emitter *e, MlirValue value, MlirValue address) {
+  store(e, value, address, QOPT_NO_VALUE, vector_alignment(type_of(value)));
 }
 
 void emit_prefetch(qopt_emitter *e, MlirValue address) {
@@ -94,6 +116,11 @@ qopt_scope emit_for(qopt_emitter *e, MlirValue begin, MlirValue end, int64_t ste
                                            .num_regions = 1});
   e->b.block = qopt_add_block(loop, 0, &e->i64, 1);
   return (qopt_scope){loop, mlirBlockGetArgument(e->b.block, 0)};
+}
+
+void emit_unroll(qopt_emitter *e, qopt_scope loop) {
+  qopt_set_attr(loop.op, "loop_annotation",
+                parsed(e, "#llvm.loop_annotation<unroll = <full = true>>"));
 }
 
 qopt_scope emit_if(qopt_emitter *e, MlirValue condition) {
@@ -137,11 +164,13 @@ qopt_emitter emit_function(const qopt_emitter *outer, const char *name, qopt_sig
   qopt_set_attr(function, "no_unwind", unit);
   if (style == QOPT_FUNCTION_STAGE || style == QOPT_FUNCTION_ENTRY)
     qopt_set_attr(function, "optimize_none", unit);
-  if (style != QOPT_FUNCTION_ENTRY)
+  if (style == QOPT_FUNCTION_GPU_KERNEL)
+    qopt_set_attr(function, "CConv", parsed(outer, "#llvm.cconv<ptx_kernelcc>"));
+  else if (style != QOPT_FUNCTION_ENTRY)
     qopt_set_attr(function, "linkage", parsed(outer, "#llvm.linkage<internal>"));
   if (style != QOPT_FUNCTION_PLAIN)
     qopt_set_attr(function, "no_inline", unit);
-  if (style == QOPT_FUNCTION_KERNEL)
+  if (style == QOPT_FUNCTION_KERNEL || style == QOPT_FUNCTION_GPU_KERNEL)
     mark_pointers_distinct(outer, function, signature);
 
   qopt_emitter e = *outer;
@@ -193,7 +222,8 @@ MlirValue emit_address_of(qopt_emitter *e, const char *symbol) {
       .attrs = {{"global_name", mlirFlatSymbolRefAttrGet(e->b.mlir, qopt_str(symbol))}});
 }
 
-MlirValue emit_string(qopt_emitter *e, const char *symbol, const char *text) {
+MlirValue emit_string(qopt_emitter *e, const char *text) {
+  qopt_label symbol = qopt_labelf("qopt.text.%d", (*e->num_strings)++);
   MlirContext mlir = e->b.mlir;
   size_t size = strlen(text) + 1;
   qopt_builder in_module = qopt_builder_at_end(e->b.context, e->module, e->b.loc);
@@ -201,10 +231,10 @@ MlirValue emit_string(qopt_emitter *e, const char *symbol, const char *text) {
       &in_module,
       &(qopt_op_spec){
           "llvm.mlir.global", .num_regions = 1,
-          .attrs = {{"sym_name", qopt_string_attr(mlir, symbol)},
+          .attrs = {{"sym_name", qopt_string_attr(mlir, symbol.text)},
                     {"global_type", mlirTypeAttrGet(mlirLLVMArrayTypeGet(e->i8, size))},
                     {"constant", mlirUnitAttrGet(mlir)},
                     {"linkage", parsed(e, "#llvm.linkage<private>")},
                     {"value", mlirStringAttrGet(mlir, mlirStringRefCreate(text, size))}}});
-  return emit_address_of(e, symbol);
+  return emit_address_of(e, symbol.text);
 }

@@ -37,6 +37,19 @@ MlirValue emit_tensor_address(qopt_entry_writer *w, MlirValue value) {
   return offset ? emit_address(e, address, e->i8, emit_dim(e, offset)) : address;
 }
 
+MlirValue *emit_call_addresses(qopt_entry_writer *w, MlirOperation call) {
+  MlirValue *words = NULL;
+  for (int i = 0; i < qopt_num_operands(call); i++)
+    arrput(words, emit_tensor_address(w, qopt_operand(call, i)));
+  for (intptr_t i = 0; i < mlirOperationGetNumResults(call); i++)
+    arrput(words, emit_tensor_address(w, mlirOperationGetResult(call, i)));
+  return words;
+}
+
+static bool is_for_gpu(const qopt_entry_writer *w) {
+  return w->module->on_gpu.gpu;
+}
+
 /// Returns an array with the address of each slot.
 static MlirValue emit_workspace(qopt_entry_writer *w) {
   qopt_emitter *e = &w->e;
@@ -50,7 +63,9 @@ static MlirValue emit_workspace(qopt_entry_writer *w) {
   }
   MlirValue base = emit_stack_slot(e, e->ptr, 1);
   qopt_scope sound = emit_if_ok(w);
-  emit_store(e, emit_runtime_call(e, "qopt_call_workspace", e->i32, QOPT_VALUES(total, base)),
+  emit_store(e,
+             emit_runtime_call(e, is_for_gpu(w) ? "qopt_gpu_workspace" : "qopt_call_workspace",
+                               e->i32, QOPT_VALUES(total, base)),
              w->status, QOPT_NO_VALUE);
   emit_end(e, sound);
   base = emit_load(e, e->ptr, base, QOPT_NO_VALUE);
@@ -69,13 +84,9 @@ qopt_scope emit_if_ok(qopt_entry_writer *w) {
   return emit_if(e, emit_compare(e, QOPT_CMPI_EQ, status, int_like(e, status, QOPT_OK)));
 }
 
-static MlirValue emit_text(qopt_entry_writer *w, const char *text) {
-  return emit_string(&w->e, qopt_labelf("qopt.text.%d", w->module->num_strings++).text, text);
-}
-
 void emit_check(qopt_entry_writer *w, MlirOperation op, MlirValue status) {
   qopt_emitter *e = &w->e;
-  MlirValue place = emit_text(w, qopt_print_location(mlirOperationGetLocation(op)).text);
+  MlirValue place = emit_string(e, qopt_print_location(mlirOperationGetLocation(op)).text);
   emit_store(e, emit_runtime_call(e, "qopt_locate_failure", e->i32, QOPT_VALUES(status, place)),
              w->status, QOPT_NO_VALUE);
 }
@@ -84,19 +95,12 @@ void emit_range_failure(qopt_entry_writer *w, MlirOperation op, const char *what
                         MlirValue limit) {
   emit_check(w, op,
              emit_runtime_call(&w->e, "qopt_fail_range", w->e.i32,
-                               QOPT_VALUES(emit_text(w, what), value, limit)));
-}
-
-static bool has_op(MlirOperation kernel, qopt_op_kind kind) {
-  QOPT_EACH_OP(op, qopt_body(kernel))
-    if (qopt_kind(op) == kind)
-      return true;
-  return false;
+                               QOPT_VALUES(emit_string(&w->e, what), value, limit)));
 }
 
 void emit_fault_check(qopt_entry_writer *w, MlirOperation call) {
   qopt_emitter *e = &w->e;
-  if (!has_op(qopt_callee(call), QOPT_OP_GATHER))
+  if (!qopt_kernel_gathers(qopt_callee(call)))
     return;
   MlirValue is_set = emit_load_word(e, e->i64, w->fault, QOPT_FAULT_IS_SET);
   qopt_scope faulted = emit_if(e, emit_compare(e, QOPT_CMPI_NE, is_set, emit_i64(e, 0)));
@@ -121,11 +125,7 @@ const qopt_kernel_code *qopt_code_of_call(qopt_entry_writer *w, MlirOperation ca
 }
 
 MlirValue emit_kernel_context(qopt_entry_writer *w, MlirOperation call) {
-  MlirValue *words = NULL;
-  for (int i = 0; i < qopt_num_operands(call); i++)
-    arrput(words, emit_tensor_address(w, qopt_operand(call, i)));
-  for (intptr_t i = 0; i < mlirOperationGetNumResults(call); i++)
-    arrput(words, emit_tensor_address(w, mlirOperationGetResult(call, i)));
+  MlirValue *words = emit_call_addresses(w, call);
   arrput(words, w->fault);
   const qopt_kernel_code *code = qopt_code_of_call(w, call);
   for (ptrdiff_t i = 0; i < arrlen(code->sizes); i++)
@@ -145,15 +145,7 @@ static void emit_fused(qopt_entry_writer *w, MlirOperation call) {
       e, "qopt_parallel_for", (MlirType){NULL},
       QOPT_VALUES(emit_dim(e, code->tiles), grain, emit_address_of(e, code->symbol.text), context));
   emit_fault_check(w, call);
-
-  json_t *ops = json_array();
-  qopt_report_kernel_ops(ops, call);
-  MlirOperation kernel = qopt_callee(call);
-  bool only_gathers = json_array_size(ops) == 1 && has_op(kernel, QOPT_OP_GATHER);
-  const char *kind = only_gathers ? "gather" : json_array_size(ops) ? "fused" : "copy";
-  json_array_extend(qopt_report_launch(w, qopt_function_name(kernel), kind, code->description.text),
-                    ops);
-  json_decref(ops);
+  qopt_report_fused(w, call, code->description.text);
 }
 
 /// Whether the op runs as part of the linear before it.
@@ -173,7 +165,9 @@ static MlirOperation *list_launches(qopt_entry_writer *w, MlirOperation function
                          (kind == QOPT_OP_CALL && qopt_is_kernel(qopt_callee(op)));
     bool is_free = op_class == QOPT_CLASS_SOURCE || op_class == QOPT_CLASS_VIEW ||
                    kind == QOPT_OP_RETURN || qopt_rereads_memory(op);
-    if (launches_work) {
+    if (is_for_gpu(w) && qopt_gpu_problem(op)) {
+      w->failed |= !qopt_op_error(op, "cannot be compiled: %s", qopt_gpu_problem(op));
+    } else if (launches_work) {
       if (follows_linear(op) && launches)
         arrsetlen(launches, arrlenu(launches) - 1);
       arrput(launches, op);
@@ -208,7 +202,7 @@ static void emit_launch(qopt_entry_writer *w, MlirOperation op) {
     emit_embedding_bag(w, op);
     break;
   default:
-    emit_fused(w, op);
+    (is_for_gpu(w) ? emit_gpu_launch : emit_fused)(w, op);
   }
   emit_end(&w->e, sound);
 }
@@ -218,12 +212,16 @@ static void emit_write_backs(qopt_entry_writer *w) {
   for (ptrdiff_t i = 0; i < arrlen(w->plan.write_backs); i++) {
     qopt_write_back back = w->plan.write_backs[i];
     qopt_scope sound = emit_if_ok(w);
-    emit_runtime_call(e, "memcpy", e->ptr,
-                      QOPT_VALUES(emit_load_word(e, e->ptr, w->buffers, back.argument),
-                                  emit_tensor_address(w, back.value),
-                                  emit_dim(e, qopt_bytes_of(back.value))));
+    MlirValue arguments[] = {emit_load_word(e, e->ptr, w->buffers, back.argument),
+                             emit_tensor_address(w, back.value),
+                             emit_dim(e, qopt_bytes_of(back.value))};
+    if (is_for_gpu(w))
+      emit_store(e, emit_runtime_call(e, "qopt_gpu_copy_bytes", e->i32, arguments, 3), w->status,
+                 QOPT_NO_VALUE);
+    else
+      emit_runtime_call(e, "memcpy", e->ptr, arguments, 3);
     emit_end(e, sound);
-    qopt_report_launch(w, "write_back", "copy", "memcpy");
+    qopt_report_launch(w, "write_back", "copy", is_for_gpu(w) ? "cuMemcpyDtoDAsync" : "memcpy");
   }
 }
 
@@ -236,7 +234,9 @@ static void begin_function(qopt_entry_writer *w, const char *symbol, qopt_functi
   *e = emit_function(outer, symbol, (qopt_signature){outer->i32, pointers, count}, style);
   MlirValue module =
       emit_load_word(e, e->ptr, emit_parameter(e, ENTRY), QOPT_WORD(qopt_entry, module));
-  w->weight_table = emit_load_word(e, e->ptr, module, QOPT_WORD(qopt_module, weights));
+  w->weight_table = is_for_gpu(w)
+                        ? emit_runtime_call(e, "qopt_gpu_weights", e->ptr, NULL, 0)
+                        : emit_load_word(e, e->ptr, module, QOPT_WORD(qopt_module, weights));
   w->buffers = emit_parameter(e, BUFFERS);
   e->sizes = &w->sizes;
   for (int i = 0; i < w->sizes.count; i++)

@@ -1,5 +1,6 @@
 #include "lowering/formats.h"
 
+#include "lowering/gpu/casts.h"
 #include "lowering/x86.h"
 
 #include <math.h>
@@ -57,6 +58,11 @@ static MlirValue limit_magnitude(qopt_emitter *e, MlirValue x, const qopt_format
   if (info->specials == QOPT_SPECIALS_NONE)
     finite_limit = wrap_nan ? info->max : 0;
 
+  if (wrap_nan && e->gpu) { // Its float instructions would replace the NaN's payload.
+    MlirValue bits = emit_with(e, "arith.andi", emit_reinterpret(e, x), F32_MAGNITUDE);
+    return emit_select(e, emit_is_nan(e, x), bits,
+                       emit_min(e, bits, int_like(e, bits, f32_bits(finite_limit))));
+  }
   x = emit_unary(e, "math.absf", x);
   if (finite_limit)
     x = emit_min(e, x, real_like(e, x, finite_limit));
@@ -64,10 +70,9 @@ static MlirValue limit_magnitude(qopt_emitter *e, MlirValue x, const qopt_format
   return wrap_nan ? bits : emit_min(e, bits, int_like(e, bits, f32_bits(nan_value)));
 }
 
-static MlirValue encode_float(qopt_emitter *e, MlirValue x, qopt_format format, bool saturate,
-                              bool wrap_nan) {
+static MlirValue encode_by_rounding_bits(qopt_emitter *e, MlirValue x, qopt_format format,
+                                         bool saturate, bool wrap_nan) {
   const qopt_format_info *info = qopt_format_describe(format);
-  wrap_nan &= info->specials == QOPT_SPECIALS_NONE;
   int dropped = F32_MANTISSA - info->mantissa_bits, sign_bit = 1 << (info->bits - 1);
   MlirValue bits = limit_magnitude(e, x, info, saturate, wrap_nan);
 
@@ -95,6 +100,22 @@ static MlirValue encode_float(qopt_emitter *e, MlirValue x, qopt_format format, 
   return code;
 }
 
+static MlirValue encode_float(qopt_emitter *e, MlirValue x, qopt_format format, bool saturate,
+                              bool wrap_nan) {
+  wrap_nan &= qopt_format_describe(format)->specials == QOPT_SPECIALS_NONE;
+  MlirValue on_gpu = emit_gpu_encode(e, x, format, saturate), all = QOPT_NO_VALUE;
+  if (!qopt_present(on_gpu))
+    return encode_by_rounding_bits(e, x, format, saturate, wrap_nan);
+  if (!wrap_nan)
+    return on_gpu;
+  MlirValue codes = emit_stack_slot(e, type_of(on_gpu), 1);
+  emit_store(e, on_gpu, codes, all);
+  qopt_scope has_nan = emit_if(e, emit_any(e, emit_is_nan(e, x)));
+  emit_store(e, encode_by_rounding_bits(e, x, format, saturate, wrap_nan), codes, all);
+  emit_end(e, has_nan);
+  return emit_load(e, type_of(on_gpu), codes, all);
+}
+
 static MlirValue encode_e8m0(qopt_emitter *e, MlirValue x, bool saturate) {
   const int half = 1 << (F32_MANTISSA - 1);
   MlirValue bits = emit_with(e, "arith.andi", emit_reinterpret(e, x), F32_MAGNITUDE);
@@ -108,6 +129,9 @@ static MlirValue encode_e8m0(qopt_emitter *e, MlirValue x, bool saturate) {
 // ---- Codes to f32 ----
 
 static MlirValue decode_float(qopt_emitter *e, MlirValue code, qopt_format format) {
+  MlirValue on_gpu = emit_gpu_decode(e, code, format);
+  if (qopt_present(on_gpu))
+    return on_gpu;
   const qopt_format_info *info = qopt_format_describe(format);
   int sign_bit = 1 << (info->bits - 1), one = 1 << info->mantissa_bits;
   MlirValue magnitude = emit_with(e, "arith.andi", code, sign_bit - 1);
@@ -144,19 +168,22 @@ static MlirValue decode_e8m0(qopt_emitter *e, MlirValue code) {
 // ---- 16-bit floats ----
 
 static MlirValue f16_to_f32(qopt_emitter *e, MlirValue code) {
-  if (e->isa == QOPT_ISA_PORTABLE)
+  if (qopt_is_sse2(e))
     return decode_float(e, emit_resize(e, code, e->i32, false), QOPT_F16);
   return emit_as(e, "arith.extf", emit_reinterpret(e, code), e->f32);
 }
 
 static MlirValue f32_to_f16(qopt_emitter *e, MlirValue x) {
-  if (e->isa == QOPT_ISA_PORTABLE)
+  if (qopt_is_sse2(e))
     return emit_resize(e, encode_float(e, x, QOPT_F16, false, false), e->i16, false);
   return emit_reinterpret(e, emit_as(e, "arith.truncf", x, mlirF16TypeGet(e->b.mlir)));
 }
 
-/// Right for any number, and for a NaN whose low 16 bits are zero.
+/// On a CPU this is right for any number, and for a NaN whose low 16 bits are zero. A GPU makes
+/// other NaNs, but its cast is right for everything.
 static MlirValue round_to_bf16(qopt_emitter *e, MlirValue x) {
+  if (e->gpu)
+    return emit_gpu_widen(e, emit_as(e, "arith.truncf", x, mlirBF16TypeGet(e->b.mlir)));
   return emit_reinterpret(
       e, emit_with(e, "arith.andi", add_rounding(e, emit_reinterpret(e, x), 16), 0xFFFF0000));
 }
@@ -170,6 +197,8 @@ MlirValue emit_from_memory(qopt_emitter *e, MlirValue stored, qopt_format format
     return f16_to_f32(e, stored);
   if (qopt_format_bits(format) >= 32)
     return stored;
+  if (format == QOPT_BF16 && e->gpu)
+    return emit_gpu_widen(e, emit_as(e, "arith.bitcast", stored, mlirBF16TypeGet(e->b.mlir)));
   MlirValue wide = emit_resize(e, stored, e->i32, false);
   if (format == QOPT_BF16)
     return emit_reinterpret(e, emit_with(e, "arith.shli", wide, 16));
@@ -182,8 +211,7 @@ static MlirValue upper_halves(qopt_emitter *e, MlirValue x) {
   int lanes = lanes_of(x);
   if (lanes != 32 || e->isa < QOPT_ISA_AVX512)
     return emit_resize(e, emit_with(e, "arith.shrui", x, 16), e->i16, false);
-  MlirValue halves = qopt_build(&e->b, "llvm.bitcast", QOPT_OPERANDS(x),
-                                QOPT_RESULT(vector_of(e->i16, 2 * lanes)));
+  MlirValue halves = emit_bits_as(e, x, vector_of(e->i16, 2 * lanes));
   return emit_take_lanes(e, halves, halves, 1, 2, lanes);
 }
 
@@ -191,7 +219,8 @@ MlirValue emit_to_memory(qopt_emitter *e, MlirValue x, qopt_format format) {
   if (format == QOPT_F16)
     return f32_to_f16(e, x);
   if (format == QOPT_BF16)
-    return upper_halves(e, emit_reinterpret(e, x));
+    return e->gpu ? emit_reinterpret(e, emit_gpu_narrow(e, x))
+                  : upper_halves(e, emit_reinterpret(e, x));
   if (format == QOPT_I4)
     x = emit_with(e, "arith.andi", x, 0xF);
   return is_float(x) ? x : emit_resize(e, x, memory_type(e, format), false);
@@ -221,7 +250,7 @@ MlirValue emit_narrow(qopt_emitter *e, MlirValue x, qopt_format format) {
 
 static MlirValue float_to_int(qopt_emitter *e, MlirValue x, qopt_format to) {
   bool is_wide = to == QOPT_I64;
-  if (!is_wide && qopt_same(element_of(x), e->f32) && lanes_of(x) >= 4) {
+  if (!e->gpu && !is_wide && qopt_same(element_of(x), e->f32) && lanes_of(x) >= 4) {
     MlirOperation source = qopt_producer(x); // On vectors, which qopt_kind does not know.
     bool is_rounded =
         qopt_present(source) && qopt_kind_named(qopt_op_name(source)) == QOPT_OP_ROUNDEVEN;
@@ -249,7 +278,7 @@ static MlirValue float_to_float(qopt_emitter *e, MlirValue x, qopt_format from, 
                            : encode_float(e, x, to, saturate, wrap_nan);
   if (qopt_format_contains(to, from))
     return x;
-  if (to == QOPT_BF16 && qopt_format_is_float(from))
+  if (to == QOPT_BF16 && qopt_format_is_float(from) && !e->gpu)
     return emit_select(e, emit_is_nan(e, x), real_like(e, x, NAN), round_to_bf16(e, x));
   return emit_narrow(e, x, to);
 }

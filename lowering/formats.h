@@ -1,8 +1,8 @@
 // Number formats in vector registers, and the casts between them.
 //
 // f16, bf16 and f32 are held as f32 values, and integers of up to 32 bits as i32 values. Narrower
-// floats are held as their codes, in i32. Conversions are spelled out in integer arithmetic:
-// LLVM has none for FP8, and the hardware's for bf16 flushes subnormals.
+// floats are held as their codes, in i32. On a CPU, conversions are spelled out in integer
+// arithmetic: LLVM has none for FP8, and x86's for bf16 flushes subnormals.
 #pragma once
 
 #include "lowering/emit.h"

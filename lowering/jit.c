@@ -55,12 +55,16 @@ static qopt_status start_jit(jit_module *module) {
   return QOPT_OK;
 }
 
-static qopt_status link_entries(jit_module *module, const qopt_interface *interface,
+static qopt_status link_entries(jit_module *module, const qopt_lowered *lowered,
                                 LLVMMemoryBufferRef object) {
+  const qopt_interface *interface = lowered->interface;
+  LLVMOrcExecutorAddress address = 0;
   QOPT_TRY(check(
       LLVMOrcLLJITAddObjectFile(module->jit, LLVMOrcLLJITGetMainJITDylib(module->jit), object)));
+  if (lowered->gpu)
+    QOPT_TRY(check(LLVMOrcLLJITLookup(module->jit, &address, QOPT_GPU_CODE_SYMBOL)));
+  module->module.gpu = (qopt_gpu_code *)(uintptr_t)address;
   for (int i = 0; i < arrlen(interface->entries); i++) {
-    LLVMOrcExecutorAddress address;
     QOPT_TRY(check(LLVMOrcLLJITLookup(module->jit, &address, qopt_entry_symbol(i).text)));
     arrput(module->entries, interface->entries[i]);
     module->entries[i].module = &module->module;
@@ -77,7 +81,7 @@ qopt_status qopt_load_object(qopt_context *context, const qopt_lowered *lowered,
                            ? start_jit(module)
                            : qopt_fail(QOPT_OUT_OF_MEMORY, "out of memory");
   if (status == QOPT_OK && module)
-    status = link_entries(module, lowered->interface, object);
+    status = link_entries(module, lowered, object);
   else
     LLVMDisposeMemoryBuffer(object);
   if (!module)
@@ -89,9 +93,14 @@ qopt_status qopt_load_object(qopt_context *context, const qopt_lowered *lowered,
   module->context = qopt_context_retain(context);
   for (ptrdiff_t i = 0; i < arrlen(lowered->weights); i++)
     arrput(module->weights, lowered->weights[i].data);
-  module->module =
-      (qopt_module){QOPT_MODULE_VERSION, lowered->isa,    module->report, arrlen(module->entries),
-                    module->entries,     module->weights, release};
+  module->module = (qopt_module){qopt_module_version(lowered),
+                                 lowered->isa,
+                                 module->report,
+                                 arrlen(module->entries),
+                                 module->entries,
+                                 module->weights,
+                                 release,
+                                 module->module.gpu};
   *result = &module->module;
   return QOPT_OK;
 }

@@ -18,44 +18,6 @@ typedef struct kernel_writer {
   qopt_label rows_symbol;
 } kernel_writer;
 
-static void note_sizes(qopt_sizes *sizes, qopt_dim dim) {
-  qopt_polynomial polynomial = qopt_dim_expand(dim);
-  for (int t = 0; t < polynomial.num_terms; t++) {
-    for (int i = 0; i < polynomial.terms[t].num_factors; i++) {
-      qopt_factor factor = polynomial.terms[t].factors[i];
-      if (factor.divisor)
-        note_sizes(sizes, factor.of);
-      else if (qopt_size_index(sizes, factor.of) < 0 && sizes->count < QOPT_MAX_SIZES)
-        sizes->names[sizes->count++] = factor.of;
-    }
-  }
-}
-
-static void note_value_sizes(qopt_sizes *sizes, MlirValue value) {
-  qopt_shape shape = qopt_shape_of(value);
-  for (int axis = 0; axis < shape.rank; axis++)
-    note_sizes(sizes, shape.dims[axis]);
-}
-
-static void collect_sizes(kernel_writer *w) {
-  MlirBlock body = qopt_body(w->kernel);
-  QOPT_EACH_OP(op, body) {
-    for (int i = 0; i < qopt_num_operands(op); i++)
-      note_value_sizes(&w->sizes, qopt_operand(op, i));
-    qopt_op_kind kind = qopt_kind(op);
-    if (kind == QOPT_OP_SPLAT || kind == QOPT_OP_SLICE)
-      note_sizes(&w->sizes, qopt_as_dim(qopt_attr(op, kind == QOPT_OP_SPLAT ? "value" : "start")));
-    for (int axis = 0; kind == QOPT_OP_STRIDED && axis < qopt_shape_of(qopt_result(op)).rank;
-         axis++)
-      note_sizes(&w->sizes, qopt_as_dim(mlirArrayAttrGetElement(qopt_attr(op, "strides"), axis)));
-  }
-  for (ptrdiff_t i = 0; i < arrlen(w->schedule.homes); i++) {
-    const qopt_home *home = &w->schedule.homes[i];
-    for (int axis = 0; home->is_strided && axis < home->map.count; axis++)
-      note_sizes(&w->sizes, home->map.axes[axis].stride);
-  }
-}
-
 static void emit_tile(kernel_writer *w, qopt_puller *p, qopt_range rows) {
   qopt_emitter *e = p->e;
   for (ptrdiff_t i = 0; i < arrlen(w->schedule.homes); i++) {
@@ -154,9 +116,7 @@ static bool emit_rows_function(kernel_writer *w) {
   else
     emit_product_tile(w, &p, bounds);
   emit_return(&e, QOPT_NO_VALUE);
-  arrfree(p.arguments);
-  arrfree(p.homes);
-  arrfree(p.known);
+  qopt_puller_free(&p);
   return !p.failed;
 }
 
@@ -214,9 +174,9 @@ bool emit_kernel(const qopt_emitter *in_module, MlirOperation kernel, qopt_kerne
   w.num_pointers = w.num_arguments + qopt_num_operands(mlirBlockGetTerminator(body)) + 1;
   *code = (qopt_kernel_code){
       qopt_labelf("%s.%s", qopt_function_name(kernel), epilogue < 0 ? "task" : "tile")};
-  bool ok = qopt_schedule_kernel(kernel, &w.schedule);
+  bool ok = qopt_schedule_kernel(kernel, false, &w.schedule);
   if (ok) {
-    collect_sizes(&w);
+    qopt_schedule_sizes(kernel, &w.schedule, &w.sizes);
     ok = emit_rows_function(&w);
   }
   if (ok) {

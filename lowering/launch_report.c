@@ -40,6 +40,16 @@ void qopt_report_kernel_ops(json_t *ops, MlirOperation call) {
   hmfree(expansions);
 }
 
+void qopt_report_fused(qopt_entry_writer *w, MlirOperation call, const char *impl) {
+  json_t *ops = json_array();
+  qopt_report_kernel_ops(ops, call);
+  MlirOperation kernel = qopt_callee(call);
+  bool only_gathers = json_array_size(ops) == 1 && qopt_kernel_gathers(kernel);
+  const char *kind = only_gathers ? "gather" : json_array_size(ops) ? "fused" : "copy";
+  json_array_extend(qopt_report_launch(w, qopt_function_name(kernel), kind, impl), ops);
+  json_decref(ops);
+}
+
 json_t *qopt_report_product(qopt_entry_writer *w, MlirOperation op, const char *kind,
                             const char *impl, bool is_packed) {
   qopt_label place = qopt_print_location(mlirOperationGetLocation(op));

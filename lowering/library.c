@@ -84,14 +84,42 @@ static LLVMValueRef add_getter(const writer *w, const char *name, LLVMValueRef m
   return function;
 }
 
+static writer writer_for(LLVMModuleRef llvm) {
+  LLVMContextRef context = LLVMGetModuleContext(llvm);
+  return (writer){llvm, context, LLVMPointerTypeInContext(context, 0)};
+}
+
+void qopt_describe_gpu_code(LLVMModuleRef llvm, const qopt_lowered *lowered,
+                            LLVMMemoryBufferRef ptx) {
+  writer writing = writer_for(llvm), *w = &writing;
+  int64_t *weight_bytes = NULL, num_kernels = arrlen(lowered->gpu_kernels);
+  for (ptrdiff_t i = 0; i < arrlen(lowered->weights); i++)
+    arrput(weight_bytes, (int64_t)lowered->weights[i].bytes);
+  LLVMValueRef source =
+      LLVMConstStringInContext2(w->context, LLVMGetBufferStart(ptx), LLVMGetBufferSize(ptx), false);
+  LLVMValueRef code = global(
+      w,
+      RECORD(w, word(w, lowered->gpu), global(w, source, 1), word(w, num_kernels),
+             bytes(w, lowered->gpu_kernels, num_kernels * sizeof(qopt_gpu_kernel), sizeof(int64_t)),
+             word(w, arrlen(weight_bytes)), words(w, weight_bytes, arrlen(weight_bytes)),
+             LLVMConstNull(w->ptr), word(w, 0)),
+      sizeof(int64_t));
+  LLVMSetValueName2(code, QOPT_GPU_CODE_SYMBOL, strlen(QOPT_GPU_CODE_SYMBOL));
+  LLVMSetGlobalConstant(code, false);
+  LLVMSetLinkage(code, LLVMExternalLinkage);
+  arrfree(weight_bytes);
+}
+
 void qopt_describe_library(LLVMModuleRef llvm, const qopt_lowered *lowered,
                            const qopt_library_parts *library) {
-  LLVMContextRef context = LLVMGetModuleContext(llvm);
-  writer writing = {llvm, context, LLVMPointerTypeInContext(context, 0)}, *w = &writing;
+  writer writing = writer_for(llvm), *w = &writing;
   LLVMValueRef null = LLVMConstNull(w->ptr), zero = word(w, 0);
+  LLVMValueRef gpu = lowered->gpu ? LLVMGetNamedGlobal(llvm, QOPT_GPU_CODE_SYMBOL) : null;
+  if (lowered->gpu)
+    LLVMSetLinkage(gpu, LLVMPrivateLinkage);
   // The entries point back at the module, so it exists before its contents do.
   LLVMValueRef module =
-      global(w, RECORD(w, zero, zero, null, zero, null, null, null), sizeof(int64_t));
+      global(w, RECORD(w, zero, zero, null, zero, null, null, null, null), sizeof(int64_t));
 
   LLVMValueRef *weights = NULL, *entries = NULL;
   for (ptrdiff_t i = 0; i < arrlen(lowered->weights); i++) {
@@ -101,9 +129,9 @@ void qopt_describe_library(LLVMModuleRef llvm, const qopt_lowered *lowered,
   for (int i = 0; i < arrlen(lowered->interface->entries); i++)
     arrput(entries, describe_entry(w, module, lowered->interface, i));
   LLVMValueRef count = word(w, arrlen(entries));
-  LLVMSetInitializer(module, RECORD(w, word(w, QOPT_MODULE_VERSION), word(w, lowered->isa),
+  LLVMSetInitializer(module, RECORD(w, word(w, qopt_module_version(lowered)), word(w, lowered->isa),
                                     text(w, library->report), count, table(w, entries),
-                                    table(w, weights), null));
+                                    table(w, weights), null, gpu));
 
   add_getter(w, library->name, module);
   // Weak, so that several objects can be linked into one program.

@@ -34,7 +34,12 @@ bool qopt_lower(qopt_context *context, MlirOperation module, qopt_lowered *lower
 
   MlirOperation *sources = qopt_list_ops(qopt_body(module));
   qopt_module_writer w = {.weights = {context, lowered}};
-  emit_init(&w.e, context, module, lowered->isa);
+  lowered->gpu = context->gpu;
+  if (lowered->gpu) // The CPU then only launches kernels.
+    lowered->isa = QOPT_ISA_PORTABLE;
+  emit_init(&w.e, context, module, lowered->isa, &w.num_strings);
+  if (lowered->gpu)
+    qopt_begin_gpu_module(&w);
   bool ok = lowered->is_lowered = emit_entries(&w, sources);
   if (ok) {
     qopt_discard_unplaced(&w.weights, module);
@@ -44,6 +49,7 @@ bool qopt_lower(qopt_context *context, MlirOperation module, qopt_lowered *lower
   for (ptrdiff_t i = 0; i < hmlen(w.kernels); i++)
     arrfree(w.kernels[i].value.sizes);
   hmfree(w.kernels);
+  hmfree(w.gpu_kernels);
   shfree(w.weights.places);
   arrfree(sources);
   return ok;
@@ -51,6 +57,7 @@ bool qopt_lower(qopt_context *context, MlirOperation module, qopt_lowered *lower
 
 void qopt_lowered_free(qopt_lowered *lowered) {
   arrfree(lowered->weights);
+  arrfree(lowered->gpu_kernels);
   json_decref(lowered->kernels);
   lowered->kernels = NULL;
 }

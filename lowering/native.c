@@ -1,12 +1,10 @@
 #include "lowering/native.h"
 
+#include "lowering/gpu/ptx.h"
+#include "lowering/llvm.h"
 #include "runtime/status.h"
 
 #include <llvm-c/Target.h>
-#include <llvm-c/TargetMachine.h>
-#include <llvm-c/Transforms/PassBuilder.h>
-#include <mlir-c/RegisterEverything.h>
-#include <mlir-c/Target/LLVMIR.h>
 #include <pthread.h>
 #include <string.h>
 
@@ -42,70 +40,49 @@ static const char *features_of(qopt_isa isa) {
                                      : "";
 }
 
-static qopt_status llvm_failure(char *message) {
-  qopt_status status = qopt_fail(QOPT_INTERNAL_ERROR, "LLVM: %s", message);
-  LLVMDisposeMessage(message);
-  return status;
-}
-
-static qopt_status optimize(LLVMModuleRef llvm, LLVMTargetMachineRef machine) {
-  LLVMSetTarget(llvm, triple);
-  LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(machine);
-  LLVMSetModuleDataLayout(llvm, layout);
-  LLVMDisposeTargetData(layout);
+static void tune_for_any_cpu(LLVMModuleRef llvm) {
   LLVMAttributeRef tuning =
       LLVMCreateStringAttribute(LLVMGetModuleContext(llvm), "tune-cpu", 8, "generic", 7);
   for (LLVMValueRef f = LLVMGetFirstFunction(llvm); f; f = LLVMGetNextFunction(f))
     if (!LLVMIsDeclaration(f))
       LLVMAddAttributeAtIndex(f, LLVMAttributeFunctionIndex, tuning);
-
-  LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
-  LLVMErrorRef error = LLVMRunPasses(llvm, optimizations, machine, options);
-  LLVMDisposePassBuilderOptions(options);
-  if (!error)
-    return QOPT_OK;
-  char *message = LLVMGetErrorMessage(error);
-  qopt_status status = qopt_fail(QOPT_INTERNAL_ERROR, "LLVM: %s", message);
-  LLVMDisposeErrorMessage(message);
-  return status;
 }
 
-static qopt_status write_code(LLVMModuleRef llvm, LLVMTargetMachineRef machine, qopt_code_kind kind,
-                              LLVMMemoryBufferRef *code) {
-  char *text = NULL;
-  if (kind == QOPT_CODE_LLVM) {
-    text = LLVMPrintModuleToString(llvm);
-    *code = LLVMCreateMemoryBufferWithMemoryRangeCopy(text, strlen(text), "");
-    LLVMDisposeMessage(text);
-    return QOPT_OK;
-  }
-  LLVMCodeGenFileType type = kind == QOPT_CODE_OBJECT ? LLVMObjectFile : LLVMAssemblyFile;
-  return LLVMTargetMachineEmitToMemoryBuffer(machine, llvm, type, &text, code) ? llvm_failure(text)
-                                                                               : QOPT_OK;
+static qopt_status add_gpu_code(LLVMModuleRef llvm, MlirOperation module,
+                                const qopt_lowered *lowered) {
+  LLVMMemoryBufferRef ptx;
+  QOPT_TRY(qopt_generate_ptx(module, &ptx));
+  qopt_describe_gpu_code(llvm, lowered, ptx);
+  LLVMDisposeMemoryBuffer(ptx);
+  return QOPT_OK;
+}
+
+static qopt_status compile(qopt_llvm *llvm, MlirOperation module, const qopt_lowered *lowered,
+                           const qopt_library_parts *library, qopt_code_kind kind,
+                           LLVMMemoryBufferRef *code) {
+  QOPT_TRY(qopt_llvm_begin(llvm, module, triple, "x86-64", features_of(lowered->isa)));
+  tune_for_any_cpu(llvm->module);
+  QOPT_TRY(qopt_llvm_optimize(llvm, optimizations));
+  if (lowered->gpu)
+    QOPT_TRY(add_gpu_code(llvm->module, module, lowered));
+  if (library)
+    qopt_describe_library(llvm->module, lowered, library);
+  if (kind != QOPT_CODE_LLVM)
+    return qopt_llvm_emit(llvm, kind == QOPT_CODE_OBJECT ? LLVMObjectFile : LLVMAssemblyFile, code);
+  char *text = LLVMPrintModuleToString(llvm->module);
+  *code = LLVMCreateMemoryBufferWithMemoryRangeCopy(text, strlen(text), "");
+  LLVMDisposeMessage(text);
+  return QOPT_OK;
 }
 
 qopt_status qopt_generate_code(MlirOperation module, const qopt_lowered *lowered,
                                const qopt_library_parts *library, qopt_code_kind kind,
                                LLVMMemoryBufferRef *code) {
+  if (kind == QOPT_CODE_PTX)
+    return qopt_generate_ptx(module, code);
   qopt_initialize_llvm();
-  LLVMTargetRef target;
-  char *message = NULL;
-  if (LLVMGetTargetFromTriple(triple, &target, &message))
-    return llvm_failure(message);
-  LLVMTargetMachineRef machine =
-      LLVMCreateTargetMachine(target, triple, "x86-64", features_of(lowered->isa),
-                              LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall);
-
-  mlirRegisterAllLLVMTranslations(mlirOperationGetContext(module));
-  LLVMContextRef context = LLVMContextCreate();
-  LLVMModuleRef llvm = mlirTranslateModuleToLLVMIR(module, context);
-  qopt_status status = llvm ? optimize(llvm, machine)
-                            : qopt_fail(QOPT_INTERNAL_ERROR, "some ops were left unlowered");
-  if (status == QOPT_OK && library)
-    qopt_describe_library(llvm, lowered, library);
-  if (status == QOPT_OK)
-    status = write_code(llvm, machine, kind, code);
-  LLVMContextDispose(context); // It owns the module.
-  LLVMDisposeTargetMachine(machine);
+  qopt_llvm llvm;
+  qopt_status status = compile(&llvm, module, lowered, library, kind, code);
+  qopt_llvm_end(&llvm);
   return status;
 }

@@ -5,7 +5,12 @@
 
 #include <llvm-c/Types.h>
 
-typedef enum qopt_code_kind { QOPT_CODE_LLVM, QOPT_CODE_ASSEMBLY, QOPT_CODE_OBJECT } qopt_code_kind;
+typedef enum qopt_code_kind {
+  QOPT_CODE_LLVM,
+  QOPT_CODE_ASSEMBLY,
+  QOPT_CODE_OBJECT,
+  QOPT_CODE_PTX
+} qopt_code_kind;
 
 /// What makes the code a library: its weights and interface, behind `const qopt_module
 /// *NAME(void)`.
@@ -22,6 +27,12 @@ QOPT_MUST_USE qopt_status qopt_generate_code(MlirOperation module, const qopt_lo
 /// Adds a library's parts to LLVM IR that has its entries.
 void qopt_describe_library(LLVMModuleRef llvm, const qopt_lowered *lowered,
                            const qopt_library_parts *library);
+
+/// The symbol of a GPU module's qopt_gpu_code.
+#define QOPT_GPU_CODE_SYMBOL "qopt.gpu"
+/// Adds that struct to the LLVM IR of the module's CPU side.
+void qopt_describe_gpu_code(LLVMModuleRef llvm, const qopt_lowered *lowered,
+                            LLVMMemoryBufferRef ptx);
 
 /// Links an object, which it takes over, into this process. The module keeps the context alive.
 QOPT_MUST_USE qopt_status qopt_load_object(qopt_context *context, const qopt_lowered *lowered,

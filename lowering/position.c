@@ -1,6 +1,7 @@
 #include "lowering/position.h"
 
 #include "lowering/formats.h"
+#include "lowering/gpu/casts.h"
 #include "runtime/memory.h"
 
 static MlirValue dim_like(qopt_emitter *e, MlirValue like, qopt_dim dim) {
@@ -139,19 +140,33 @@ static MlirValue mask_of_pairs(qopt_emitter *e, const qopt_position *at) {
                                 : at->mask;
 }
 
+/// Whether the lanes lie side by side at a multiple of their size, which lets a GPU move them as
+/// one.
+static bool is_aligned_in_memory(const qopt_emitter *e, const qopt_position *at) {
+  return e->has_aligned_buffers && is_contiguous(at) && !qopt_present(at->mask) && at->is_aligned &&
+         finest_line(at) == at->lanes;
+}
+
+static MlirValue load_vector(qopt_emitter *e, MlirType type, MlirValue address, MlirValue mask,
+                             const qopt_position *at) {
+  return is_aligned_in_memory(e, at) && !lanes_of(address) ? emit_load_aligned(e, type, address)
+                                                           : emit_load(e, type, address, mask);
+}
+
 /// The element or byte `index`, which is a scalar or a vector, in each lane.
 static MlirValue load_elements(qopt_emitter *e, MlirValue buffer, MlirType element, MlirValue index,
                                const qopt_position *at) {
   MlirValue address = emit_address(e, buffer, element, index);
   if (qopt_is_uniform(at))
     return emit_splat(e, emit_load(e, element, address, QOPT_NO_VALUE), at->lanes);
-  return emit_load(e, vector_of(element, at->lanes), address, at->mask);
+  return load_vector(e, vector_of(element, at->lanes), address, at->mask, at);
 }
 
 static MlirValue load_nibbles(qopt_emitter *e, MlirValue buffer, const qopt_position *at) {
   if (starts_bytes(at)) {
     MlirValue address = emit_address(e, buffer, e->i8, emit_index_div(e, at->first, 2));
-    MlirValue bytes = emit_load(e, vector_of(e->i8, at->lanes / 2), address, mask_of_pairs(e, at));
+    MlirValue bytes =
+        load_vector(e, vector_of(e->i8, at->lanes / 2), address, mask_of_pairs(e, at), at);
     return emit_interleave(e, bytes, emit_with(e, "arith.shrui", bytes, 4));
   }
   MlirValue each = emit_each_index(e, at);
@@ -172,11 +187,14 @@ MlirValue emit_load_at(qopt_emitter *e, MlirValue buffer, qopt_format format,
 static void store_nibbles(qopt_emitter *e, MlirValue codes, MlirValue buffer,
                           const qopt_position *at) {
   MlirValue address = emit_address(e, buffer, e->i8, emit_index_div(e, at->first, 2));
+  if (starts_bytes(at) && is_aligned_in_memory(e, at)) {
+    emit_store_aligned(e, emit_gpu_pack_nibbles(e, emit_resize(e, codes, e->i32, false)), address);
+    return;
+  }
   if (starts_bytes(at)) {
     if (qopt_present(at->mask))
       codes = emit_select(e, at->mask, codes, int_like(e, codes, 0));
-    MlirValue pairs = qopt_build(&e->b, "llvm.bitcast", QOPT_OPERANDS(codes),
-                                 QOPT_RESULT(vector_of(e->i16, at->lanes / 2)));
+    MlirValue pairs = emit_bits_as(e, codes, vector_of(e->i16, at->lanes / 2));
     pairs = emit_binary(e, "arith.ori", pairs, emit_with(e, "arith.shrui", pairs, 4));
     emit_store(e, emit_resize(e, pairs, e->i8, false), address, mask_of_pairs(e, at));
     return;
@@ -196,7 +214,11 @@ void emit_store_at(qopt_emitter *e, MlirValue x, MlirValue buffer, qopt_format f
     return;
   }
   MlirValue index = is_contiguous(at) ? at->first : emit_each_index(e, at);
-  emit_store(e, stored, emit_address(e, buffer, element_of(stored), index), at->mask);
+  MlirValue address = emit_address(e, buffer, element_of(stored), index);
+  if (is_aligned_in_memory(e, at))
+    emit_store_aligned(e, stored, address);
+  else
+    emit_store(e, stored, address, at->mask);
 }
 
 void emit_prefetch_elements(qopt_emitter *e, MlirValue buffer, qopt_format format, MlirValue first,

@@ -24,6 +24,13 @@ typedef struct qopt_position {
   bool is_local; ///< The elements belong to the rows that the kernel is working on.
 } qopt_position;
 
+/// A range of rows or elements.
+typedef struct qopt_range {
+  MlirValue begin, end;
+  qopt_dim multiple; ///< Both ends are multiples of this,
+  qopt_dim length;   ///< and they are this far apart; QOPT_DIM_INVALID if that varies.
+} qopt_range;
+
 static inline bool qopt_is_uniform(const qopt_position *at) {
   return !qopt_present(at->each) && at->step == 0;
 }

@@ -3,14 +3,45 @@
 #include "dialect/constant.h"
 #include "lowering/elementwise.h"
 #include "lowering/formats.h"
+#include "lowering/gpu/nvvm.h"
 
 typedef struct qopt_pulled pulled;
 
 static pulled pull(qopt_puller *p, MlirValue value, const qopt_position *at, int position);
 
+void qopt_puller_free(qopt_puller *p) {
+  arrfree(p->arguments);
+  arrfree(p->homes);
+  arrfree(p->known);
+}
+
+qopt_position qopt_position_in_tensor(qopt_puller *p, MlirValue value, const qopt_position *at) {
+  qopt_position there = *at;
+  there.is_local = false;
+  if (!at->is_local || !qopt_present(p->first_row))
+    return there;
+  qopt_emitter *e = p->e;
+  const qopt_schedule *s = p->schedule;
+  MlirValue origin = emit_add(
+      e, emit_index_mul(e, p->first_row, qopt_dim_exact_div(qopt_count_of(value), s->rows)),
+      emit_index_mul(e, p->strip, qopt_width_of(&s->strips, value) / s->strips.count));
+  if (qopt_present(at->each))
+    there.each = emit_add(e, at->each, emit_splat(e, origin, at->lanes));
+  else
+    there.first = emit_add(e, at->first, origin);
+  return there;
+}
+
+/// The position in the op's result from which to find that in one of its operands.
+static qopt_position towards_operand(qopt_puller *p, MlirOperation op, int index,
+                                     const qopt_position *at) {
+  return qopt_stays_in_tile(p->schedule, op, index)
+             ? *at
+             : qopt_position_in_tensor(p, qopt_result(op), at);
+}
+
 /// Pulls an operand at a position of its own.
 static pulled pull_operand(qopt_puller *p, MlirOperation op, int index, qopt_position at) {
-  at.is_local &= qopt_dim_divides(p->schedule->rows, qopt_rows_through(op, index));
   return pull(p, qopt_operand(op, index), &at, ++p->last_position);
 }
 
@@ -49,8 +80,9 @@ static qopt_dim run_length(MlirOperation concat, MlirValue value) {
   return qopt_shape_span(shape, qopt_axis_of(concat), shape.rank);
 }
 
-static MlirValue pull_concat(qopt_puller *p, MlirOperation op, const qopt_position *at) {
+static MlirValue pull_concat(qopt_puller *p, MlirOperation op, const qopt_position *result) {
   qopt_emitter *e = p->e;
+  qopt_position from = towards_operand(p, op, 0, result), *at = &from;
   bool in_one_part = true;
   for (int k = 0; k < qopt_num_operands(op); k++)
     in_one_part &= qopt_stays_within(at, run_length(op, qopt_operand(op, k)));
@@ -80,14 +112,8 @@ static MlirValue pull_concat(qopt_puller *p, MlirOperation op, const qopt_positi
   return emit_load(e, type, slot, QOPT_NO_VALUE);
 }
 
-/// Records an index that is out of range. Returns whether there is none.
-static MlirValue check_indices(qopt_puller *p, MlirValue indices, qopt_dim limit, MlirValue mask) {
+static void record_bad_index(qopt_puller *p, MlirValue bad, qopt_dim limit) {
   qopt_emitter *e = p->e;
-  MlirValue is_bad = and_mask(
-      e, emit_compare(e, QOPT_CMPI_UNSIGNED_GE, indices, dim_like(e, indices, limit)), mask);
-  MlirValue any_bad = emit_any(e, is_bad);
-  qopt_scope report = emit_if(e, any_bad);
-  MlirValue bad = emit_select(e, is_bad, indices, int_like(e, indices, 0));
   MlirValue words[QOPT_FAULT_WORDS] = {[QOPT_FAULT_IS_SET] = emit_i64(e, 1),
                                        [QOPT_FAULT_VALUE] =
                                            qopt_build(&e->b, "llvm.intr.vector.reduce.umax",
@@ -95,6 +121,23 @@ static MlirValue check_indices(qopt_puller *p, MlirValue indices, qopt_dim limit
                                        [QOPT_FAULT_LIMIT] = emit_dim(e, limit)};
   for (int i = 0; i < QOPT_FAULT_WORDS; i++)
     emit_store(e, words[i], emit_address(e, p->fault, e->i64, emit_i64(e, i)), QOPT_NO_VALUE);
+}
+
+/// Reports an index that is out of range. Returns whether there is none.
+static MlirValue check_indices(qopt_puller *p, MlirOperation op, MlirValue indices, qopt_dim limit,
+                               MlirValue mask) {
+  qopt_emitter *e = p->e;
+  MlirValue is_bad = and_mask(
+      e, emit_compare(e, QOPT_CMPI_UNSIGNED_GE, indices, dim_like(e, indices, limit)), mask);
+  MlirValue any_bad = emit_any(e, is_bad);
+  qopt_scope report = emit_if(e, any_bad);
+  if (e->gpu)
+    emit_assertion_failure(
+        e,
+        emit_string(e, qopt_labelf("an index is not in [0, %s)", qopt_print_dim(limit).text).text),
+        emit_string(e, qopt_print_location(mlirOperationGetLocation(op)).text));
+  else
+    record_bad_index(p, emit_select(e, is_bad, indices, int_like(e, indices, 0)), limit);
   emit_end(e, report);
   return emit_with(e, "arith.xori", any_bad, 1);
 }
@@ -106,10 +149,10 @@ static MlirValue pull_gather(qopt_puller *p, MlirOperation op, const qopt_positi
   int axis = qopt_axis_of(op);
   pulled picked = pull(p, qopt_operand(op, 1), at, position);
   MlirValue indices = emit_resize(e, picked.vector, e->i64, true);
-  MlirValue in_range = check_indices(p, indices, source.shape.dims[axis], at->mask);
+  MlirValue in_range = check_indices(p, op, indices, source.shape.dims[axis], at->mask);
 
   qopt_index_map map = qopt_gather_map(op);
-  qopt_position there = emit_mapped(e, at, &map);
+  qopt_position from = towards_operand(p, op, 0, at), there = emit_mapped(e, &from, &map);
   if (picked.is_uniform && !qopt_present(there.each)) {
     there.first =
         emit_add(e, there.first, emit_index_mul(e, emit_lane(e, indices, 0), source.strides[axis]));
@@ -158,7 +201,9 @@ static pulled compute(qopt_puller *p, MlirOperation op, const qopt_position *at,
     return (pulled){.vector = emit_elementwise(e, op, operands), .is_uniform = is_uniform};
   }
   qopt_index_map map = qopt_view_map(op);
-  qopt_position there = emit_mapped(e, at, &map);
+  qopt_position from = kind == QOPT_OP_IOTA ? qopt_position_in_tensor(p, qopt_result(op), at)
+                                            : towards_operand(p, op, 0, at);
+  qopt_position there = emit_mapped(e, &from, &map);
   if (kind == QOPT_OP_IOTA)
     return (pulled){.vector = emit_each_index(e, &there), .is_uniform = qopt_is_uniform(&there)};
   return pull_operand(p, op, 0, there);
@@ -172,7 +217,8 @@ qopt_format qopt_home_format(const qopt_home *home) {
 }
 
 static qopt_position place_in_home(qopt_puller *p, const qopt_home *home, const qopt_position *at) {
-  return home->is_strided ? emit_mapped(p->e, at, &home->map) : *at;
+  qopt_position there = home->result >= 0 ? qopt_position_in_tensor(p, home->value, at) : *at;
+  return home->is_strided ? emit_mapped(p->e, &there, &home->map) : there;
 }
 
 void qopt_store_home(qopt_puller *p, int index, MlirValue vector, const qopt_position *at) {
@@ -183,17 +229,19 @@ void qopt_store_home(qopt_puller *p, int index, MlirValue vector, const qopt_pos
 
 /// Null if the value has to be computed.
 static MlirValue load(qopt_puller *p, MlirValue value, const qopt_position *at) {
-  if (mlirValueIsABlockArgument(value))
-    return emit_load_at(p->e, p->arguments[mlirBlockArgumentGetArgNumber(value)],
-                        qopt_format_of(value), at);
-  for (ptrdiff_t i = 0; at->is_local && i < arrlen(p->schedule->homes); i++) {
+  // Of two homes, the later one is the faster.
+  for (ptrdiff_t i = arrlen(p->schedule->homes) - 1; at->is_local && i >= 0; i--) {
     const qopt_home *home = &p->schedule->homes[i];
     if (qopt_same(home->value, value) && p->homes[i].is_filled) {
       qopt_position there = place_in_home(p, home, at);
       return emit_load_at(p->e, p->homes[i].address, qopt_home_format(home), &there);
     }
   }
-  return QOPT_NO_VALUE;
+  if (!mlirValueIsABlockArgument(value))
+    return QOPT_NO_VALUE;
+  qopt_position there = qopt_position_in_tensor(p, value, at);
+  return emit_load_at(p->e, p->arguments[mlirBlockArgumentGetArgNumber(value)],
+                      qopt_format_of(value), &there);
 }
 
 static pulled pull(qopt_puller *p, MlirValue value, const qopt_position *at, int position) {

@@ -12,9 +12,12 @@ typedef struct qopt_puller {
   qopt_emitter *e;
   const qopt_schedule *schedule;
   MlirValue *arguments; ///< The address of each argument of the kernel.
-  MlirValue fault;
+  MlirValue fault;      ///< Null on a GPU, where a bad index ends the kernel.
+  /// A GPU's tile. Local positions count from its first element, which keeps their numbers small.
+  /// On a CPU these are null, and all positions count from the tensor's.
+  MlirValue first_row, strip;
 
-  /// For each home. Its address is that of element 0, even if only the tile's part exists.
+  /// For each home. Its address is that of position 0, even if only the tile's part exists.
   struct qopt_home_state {
     MlirValue address;
     bool is_filled;
@@ -31,6 +34,8 @@ typedef struct qopt_puller {
   bool failed; ///< An error has been emitted.
 } qopt_puller;
 
+void qopt_puller_free(qopt_puller *p);
+
 /// Forgets what was computed, before moving on to another vector.
 static inline void qopt_pull_reset(qopt_puller *p) {
   arrsetlen(p->known, 0);
@@ -39,6 +44,9 @@ static inline void qopt_pull_reset(qopt_puller *p) {
 /// Until the next reset, every call must be for the same position.
 MlirValue qopt_pull(qopt_puller *p, MlirValue value, const qopt_position *at);
 void qopt_store_home(qopt_puller *p, int index, MlirValue vector, const qopt_position *at);
+
+/// The same elements of `value`, counted from the tensor's first.
+qopt_position qopt_position_in_tensor(qopt_puller *p, MlirValue value, const qopt_position *at);
 
 /// The format in which a home's memory holds it.
 qopt_format qopt_home_format(const qopt_home *home);

@@ -5,9 +5,10 @@
 #include "runtime/matmul/matmul.h"
 
 enum {
-  TILE_ELEMENTS = 4096,        ///< A tile's longest value, in f32, takes a third of L1.
-  CACHED_ELEMENTS = 1 << 15,   ///< A smaller tensor is likely to be in L2,
-  STREAMED_ELEMENTS = 1 << 19, ///< and one of this size unlikely.
+  TILE_ELEMENTS = 4096,          ///< A tile's longest value, in f32, takes a third of L1.
+  CACHED_ELEMENTS = 1 << 15,     ///< A smaller tensor is likely to be in L2,
+  STREAMED_ELEMENTS = 1 << 19,   ///< and one of this size unlikely.
+  GPU_SPILL_ELEMENTS = 20 << 10, ///< This many f32 still fit in shared memory.
   SPILL_COST = 6,       ///< Above this, storing and reloading a value beats computing it again.
   COLUMNS_PER_TILE = 64 ///< Of a reduction along an outer axis.
 };
@@ -30,8 +31,19 @@ typedef struct planner {
   MlirOperation *ops; ///< Without the return.
   node *nodes;        ///< stb_ds map from values.
   MlirValue product;  ///< The argument whose epilogue the kernel is, or null.
+  bool is_for_gpu;
   int64_t scratch;
 } planner;
+
+bool qopt_stays_in_tile(const qopt_schedule *schedule, MlirOperation op, int operand) {
+  return qopt_dim_divides(schedule->rows, qopt_rows_through(op, operand)) &&
+         qopt_keeps_strip(&schedule->strips, op, operand);
+}
+
+qopt_dim qopt_strip_length(const qopt_schedule *schedule, MlirValue value) {
+  return qopt_dim_exact_div(qopt_count_of(value),
+                            qopt_dim_mul(schedule->rows, schedule->strips.count));
+}
 
 static node *node_of(planner *p, MlirValue value) {
   return hmgetp(p->nodes, value.ptr);
@@ -54,7 +66,7 @@ static void add_home(planner *p, MlirValue value, int result) {
 
 /// Gives `value` a home in scratch, unless it has one or is too long.
 static bool try_scratch(planner *p, MlirValue value, int64_t limit) {
-  qopt_dim length = qopt_dim_exact_div(qopt_count_of(value), p->schedule->rows);
+  qopt_dim length = qopt_strip_length(p->schedule, value);
   if (node_of(p, value)->home >= 0 || length > limit - p->scratch)
     return false;
   p->scratch += length;
@@ -117,16 +129,18 @@ static bool is_computed(MlirValue value) {
 
 /// Reductions must be stored. So is what a broadcast would otherwise compute many times over.
 static bool store_reductions_and_scales(planner *p) {
+  // A CPU's scratch is on the stack. A GPU's goes to the workspace if it is large.
+  int64_t limit = p->is_for_gpu ? QOPT_MAX_ELEMENTS : 4 * QOPT_MAX_ROW_SCRATCH;
   for (ptrdiff_t i = arrlen(p->ops) - 1; i >= 0; i--) {
     MlirOperation op = p->ops[i];
     node *result = node_of(p, qopt_result(op));
     qopt_reduction reduction;
     if (qopt_kind(op) == QOPT_OP_REDUCE &&
         (!qopt_reduction_of(op, &reduction) ||
-         (result->home < 0 && !try_scratch(p, qopt_result(op), 4 * QOPT_MAX_ROW_SCRATCH))))
+         (result->home < 0 && !try_scratch(p, qopt_result(op), limit))))
       return qopt_op_error(op, "does not fit the rows of its kernel");
     for (int k = 0; k < qopt_num_operands(op) && result->is_local; k++) {
-      if (!qopt_dim_divides(p->schedule->rows, qopt_rows_through(op, k)))
+      if (!qopt_stays_in_tile(p->schedule, op, k))
         continue;
       node_of(p, qopt_operand(op, k))->is_local = true;
       MlirValue source = qopt_skip_reshapes(qopt_operand(op, k));
@@ -167,16 +181,17 @@ static uint64_t phase_bit(int phase) {
 
 /// Stores the last costly value on each path that several phases need.
 static void spill_shared_values(planner *p) {
+  int64_t limit = p->is_for_gpu ? GPU_SPILL_ELEMENTS : QOPT_MAX_ROW_SCRATCH;
   for (ptrdiff_t i = arrlen(p->ops) - 1; i >= 0; i--) {
     MlirOperation op = p->ops[i];
     node *result = node_of(p, qopt_result(op));
     bool is_shared = result->used_in & (result->used_in - 1);
     if (is_shared && result->cost > SPILL_COST && is_computed(qopt_result(op)) &&
-        try_scratch(p, qopt_result(op), QOPT_MAX_ROW_SCRATCH))
+        try_scratch(p, qopt_result(op), limit))
       result->phase = max_int(result->phase, __builtin_ctzll(result->used_in));
     uint64_t computed_in = result->home >= 0 ? phase_bit(result->phase) : result->used_in;
     for (int k = 0; k < qopt_num_operands(op); k++)
-      if (qopt_dim_divides(p->schedule->rows, qopt_rows_through(op, k)) &&
+      if (qopt_stays_in_tile(p->schedule, op, k) &&
           (qopt_keeps_position(op, k) || qopt_kind(op) == QOPT_OP_REDUCE))
         node_of(p, qopt_operand(op, k))->used_in |= computed_in;
   }
@@ -192,11 +207,13 @@ static void sweep_reduction(planner *p, int home, int phase) {
   qopt_schedule *s = p->schedule;
   MlirOperation op = qopt_producer(s->homes[home].value);
   qopt_sweep wanted = {phase, qopt_count_of(qopt_operand(op, 0)),
-                       .is_local = qopt_dim_divides(s->rows, qopt_rows_through(op, 0))};
+                       .is_local = qopt_stays_in_tile(s, op, 0),
+                       .width = qopt_width_of(&s->strips, qopt_operand(op, 0))};
   qopt_reduction_of(op, &wanted.reduction);
   qopt_sweep *sweep = s->sweeps;
   while (sweep != s->sweeps + arrlen(s->sweeps) &&
-         (sweep->phase != phase || !same_geometry(sweep->reduction, wanted.reduction)))
+         (sweep->phase != phase || sweep->width != wanted.width ||
+          !same_geometry(sweep->reduction, wanted.reduction)))
     sweep++;
   if (sweep == s->sweeps + arrlen(s->sweeps)) {
     arrput(s->sweeps, wanted);
@@ -210,14 +227,16 @@ static void sweep_reduction(planner *p, int home, int phase) {
 static void sweep_store(planner *p, int home, int phase) {
   qopt_schedule *s = p->schedule;
   MlirValue value = s->homes[home].value;
+  int64_t width = qopt_width_of(&s->strips, value);
   bool needs_order = s->homes[home].result >= 0 && qopt_format_bits(qopt_format_of(value)) == 4;
   qopt_sweep *sweep = s->sweeps;
   while (sweep != s->sweeps + arrlen(s->sweeps) &&
-         (sweep->phase != phase || sweep->count != qopt_count_of(value) || !sweep->is_local ||
-          (needs_order && sweep->reduces)))
+         (sweep->phase != phase || sweep->count != qopt_count_of(value) || sweep->width != width ||
+          !sweep->is_local || (needs_order && sweep->reduces)))
     sweep++;
   if (sweep == s->sweeps + arrlen(s->sweeps)) {
-    arrput(s->sweeps, ((qopt_sweep){phase, qopt_count_of(value), .is_local = true}));
+    arrput(s->sweeps,
+           ((qopt_sweep){phase, qopt_count_of(value), .is_local = true, .width = width}));
     sweep = &arrlast(s->sweeps);
   }
   arrput(sweep->stores, home);
@@ -237,32 +256,47 @@ static void form_sweeps(planner *p) {
           (reductions ? sweep_reduction : sweep_store)(p, i, phase);
 }
 
-static void choose_tile(planner *p) {
+/// For a home that is no reduction, each element is a block of its own.
+static qopt_reduction reduction_of_home(const qopt_home *home) {
+  qopt_reduction reduction = {.block = 1, .inner = 1};
+  if (is_reduce(home->value))
+    qopt_reduction_of(qopt_producer(home->value), &reduction);
+  return reduction;
+}
+
+static void measure_rows(planner *p) {
   qopt_schedule *s = p->schedule;
-  qopt_dim longest = 1;
-  int64_t least_rows = 1;
-  for (ptrdiff_t i = 0; i < arrlen(s->homes); i++) {
-    const qopt_home *home = &s->homes[i];
-    qopt_reduction reduction = {.block = 1, .inner = 1};
-    if (is_reduce(home->value))
-      qopt_reduction_of(qopt_producer(home->value), &reduction);
-    qopt_dim visited = qopt_dim_mul(home->length, reduction.block);
-    longest = visited > longest ? visited : longest;
+  s->longest = 1;
+  for (const qopt_home *home = s->homes; home < s->homes + arrlen(s->homes); home++) {
+    qopt_dim visited = qopt_dim_mul(home->length, reduction_of_home(home).block);
+    s->longest = visited > s->longest ? visited : s->longest;
     s->row_cost =
         qopt_dim_add(s->row_cost, qopt_dim_mul(visited, node_of(p, home->value)->cost + 3));
-    while (reduction.inner != 1 && qopt_dim_mul(home->length, least_rows) < COLUMNS_PER_TILE &&
-           least_rows < COLUMNS_PER_TILE)
-      least_rows *= 2;
+  }
+}
+
+int64_t qopt_least_tile_rows(const qopt_schedule *s, int columns) {
+  int64_t rows = 1;
+  for (const qopt_home *home = s->homes; home < s->homes + arrlen(s->homes); home++) {
+    while (reduction_of_home(home).inner != 1 && qopt_dim_mul(home->length, rows) < columns &&
+           rows < columns)
+      rows *= 2;
     // No two threads may share a byte.
     if (qopt_format_bits(qopt_format_of(home->value)) == 4 && !qopt_dim_divides(2, home->length))
-      least_rows = least_rows > 2 ? least_rows : 2;
+      rows = rows > 2 ? rows : 2;
   }
+  return rows;
+}
+
+static void choose_tile(planner *p) {
+  qopt_schedule *s = p->schedule;
+  qopt_dim longest = s->longest;
   int64_t limit = TILE_ELEMENTS;
   if (qopt_present(p->product)) { // It arrives in short runs.
     longest = qopt_dim_exact_div(qopt_count_of(p->product), s->rows);
     limit = QOPT_MATMUL_TILE_COLUMNS;
   }
-  s->tile_rows = least_rows;
+  s->tile_rows = qopt_least_tile_rows(s, COLUMNS_PER_TILE);
   while (qopt_dim_mul(longest, 2 * s->tile_rows) <= limit && s->tile_rows < s->rows &&
          p->scratch * s->tile_rows < QOPT_MAX_ROW_SCRATCH)
     s->tile_rows *= 2;
@@ -272,15 +306,13 @@ static void choose_tile(planner *p) {
 /// for the next tile.
 static void plan_prefetches(planner *p) {
   qopt_sweep *last = &arrlast(p->schedule->sweeps);
-  MlirBlock body = qopt_body(p->kernel);
+  const MlirValue *arguments = p->schedule->in_step;
   if (arrlen(p->schedule->sweeps) < 2 || last->reduces || last->count < STREAMED_ELEMENTS)
     return;
-  for (intptr_t i = 0; i < mlirBlockGetNumArguments(body); i++) {
-    MlirValue argument = mlirBlockGetArgument(body, i);
-    if (node_of(p, argument)->used_in && qopt_count_of(argument) == last->count &&
-        qopt_format_bits(qopt_format_of(argument)) >= 8)
-      arrput(last->prefetches, argument);
-  }
+  for (ptrdiff_t i = 0; i < arrlen(arguments); i++)
+    if (qopt_count_of(arguments[i]) == last->count &&
+        qopt_format_bits(qopt_format_of(arguments[i])) >= 8)
+      arrput(last->prefetches, arguments[i]);
 }
 
 static void add_stream(planner *p, MlirValue value, int pointer) {
@@ -324,7 +356,9 @@ static bool plan(planner *p) {
       return qopt_op_error(p->kernel, "needs distinct results that divide into its rows");
     add_home(p, result, i);
   }
-  if (!qopt_present(p->product))
+  if (p->is_for_gpu)
+    s->strips = qopt_cut_into_strips(p->kernel, s->rows, QOPT_GPU_TILE_ELEMENTS);
+  else if (!qopt_present(p->product))
     lengthen_rows(p);
   if (!store_reductions_and_scales(p))
     return false;
@@ -332,7 +366,13 @@ static bool plan(planner *p) {
   spill_shared_values(p);
   for (ptrdiff_t i = 0; i < arrlen(s->homes); i++)
     s->homes[i].length = qopt_dim_exact_div(qopt_count_of(s->homes[i].value), s->rows);
+  for (intptr_t i = 0; i < mlirBlockGetNumArguments(body); i++)
+    if (node_of(p, mlirBlockGetArgument(body, i))->used_in)
+      arrput(s->in_step, mlirBlockGetArgument(body, i));
   form_sweeps(p);
+  measure_rows(p);
+  if (p->is_for_gpu)
+    return true;
   choose_tile(p);
   if (qopt_present(p->product))
     plan_streams(p);
@@ -341,9 +381,9 @@ static bool plan(planner *p) {
   return true;
 }
 
-bool qopt_schedule_kernel(MlirOperation kernel, qopt_schedule *schedule) {
-  *schedule = (qopt_schedule){.rows = qopt_kernel_rows(kernel)};
-  planner p = {schedule, kernel, qopt_list_ops(qopt_body(kernel))};
+bool qopt_schedule_kernel(MlirOperation kernel, bool is_for_gpu, qopt_schedule *schedule) {
+  *schedule = (qopt_schedule){.rows = qopt_kernel_rows(kernel), .strips.count = 1};
+  planner p = {schedule, kernel, qopt_list_ops(qopt_body(kernel)), .is_for_gpu = is_for_gpu};
   arrsetlen(p.ops, arrlenu(p.ops) - 1);
   if (qopt_kernel_epilogue(kernel) >= 0)
     p.product = mlirBlockGetArgument(qopt_body(kernel), qopt_kernel_epilogue(kernel));
@@ -361,5 +401,7 @@ void qopt_schedule_free(qopt_schedule *schedule) {
   }
   arrfree(schedule->sweeps);
   arrfree(schedule->streams);
+  arrfree(schedule->in_step);
+  hmfree(schedule->strips.widths);
   arrfree(schedule->homes);
 }

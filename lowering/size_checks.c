@@ -27,6 +27,42 @@ static void require(qopt_entry_writer *w, range_check **done, MlirOperation op, 
   emit_end(e, sound);
 }
 
+/// The length in f64, in which it cannot overflow.
+static MlirValue emit_estimate(qopt_emitter *e, qopt_dim dim) {
+  qopt_polynomial polynomial = qopt_dim_expand(dim);
+  MlirValue sum = emit_real(e, e->f64, 0);
+  for (const qopt_term *term = polynomial.terms; term < polynomial.terms + polynomial.num_terms;
+       term++) {
+    MlirValue product = emit_real(e, e->f64, (double)term->coefficient);
+    for (const qopt_factor *factor = term->factors; factor < term->factors + term->num_factors;
+         factor++)
+      product =
+          emit_mul(e, product,
+                   factor->divisor ? emit_div(e, emit_estimate(e, factor->of),
+                                              emit_real(e, e->f64, (double)factor->divisor))
+                                   : emit_as(e, "arith.sitofp", emit_dim(e, factor->of), e->f64));
+    sum = emit_add(e, sum, product);
+  }
+  return sum;
+}
+
+/// Below the limit on elements, no index and no size in bytes overflows.
+static void require_countable(qopt_entry_writer *w, range_check **done, MlirOperation op,
+                              qopt_dim count) {
+  qopt_emitter *e = &w->e;
+  range_check check = {{count, QOPT_DIM_INVALID}};
+  if (qopt_dim_is_static(count) || hmgeti(*done, check.key) >= 0)
+    return;
+  hmputs(*done, check);
+  qopt_scope sound = emit_if_ok(w);
+  MlirValue estimate = emit_estimate(e, count);
+  qopt_scope too_many =
+      emit_if(e, emit_compare(e, QOPT_CMPF_GT, estimate, emit_real(e, e->f64, QOPT_MAX_ELEMENTS)));
+  emit_check(w, op, emit_runtime_call(e, "qopt_fail_too_large", e->i32, QOPT_VALUES(estimate)));
+  emit_end(e, too_many);
+  emit_end(e, sound);
+}
+
 static void check_op(qopt_entry_writer *w, range_check **done, MlirOperation op) {
   if (qopt_kind(op) == QOPT_OP_CALL)
     QOPT_EACH_OP(inner, qopt_body(qopt_callee(op)))
@@ -38,6 +74,7 @@ static void check_op(qopt_entry_writer *w, range_check **done, MlirOperation op)
     if (!qopt_dim_is_static(shape.dims[axis]) && !qopt_dim_at_most(0, shape.dims[axis]))
       require(w, done, op, "with these inputs, the length",
               (range_check){{shape.dims[axis], QOPT_MAX_ELEMENTS, 1}});
+  require_countable(w, done, op, qopt_shape_count(shape));
   if (qopt_kind(op) != QOPT_OP_SLICE)
     return;
 
@@ -57,9 +94,8 @@ static void check_requirement(qopt_entry_writer *w, qopt_requirement requirement
   qopt_scope sound = emit_if_ok(w);
   qopt_scope unmet = emit_if(e, emit_compare(e, requirement.nonzero ? QOPT_CMPI_EQ : QOPT_CMPI_LT,
                                              emit_dim(e, requirement.size), emit_i64(e, 0)));
-  qopt_label symbol = qopt_labelf("qopt.text.%d", w->module->num_strings++);
   MlirValue status = emit_i64(e, qopt_requirement_status(requirement));
-  MlirValue text = emit_string(e, symbol.text, requirement.text);
+  MlirValue text = emit_string(e, requirement.text);
   emit_store(e, emit_runtime_call(e, "qopt_fail_requirement", e->i32, QOPT_VALUES(status, text)),
              w->status, QOPT_NO_VALUE);
   emit_end(e, unmet);

@@ -1,8 +1,7 @@
 #include "lowering/sweep.h"
 
 #include "lowering/formats.h"
-
-#include <math.h>
+#include "lowering/reduce.h"
 
 /// Several registers at once hide latency, and narrow to bytes with fewer shuffles.
 int qopt_sweep_lanes(qopt_isa isa) {
@@ -113,33 +112,6 @@ static MlirOperation reduce_op(const sweeper *s, ptrdiff_t index) {
   return qopt_producer(s->p->schedule->homes[s->sweep->reduces[index]].value);
 }
 
-/// Magnitudes order as integers, with NaN above Inf. So absmax is one integer instruction.
-static MlirValue combine(qopt_emitter *e, MlirOperation reduce, MlirValue x, MlirValue y) {
-  qopt_reduce_kind kind = qopt_reduce_kind_of(reduce);
-  if (kind == QOPT_SUM)
-    return emit_add(e, x, y);
-  if (kind == QOPT_ABSMAX)
-    return emit_reinterpret(e, emit_max(e, emit_reinterpret(e, x), emit_reinterpret(e, y)));
-  if (is_float(x))
-    return emit_binary(e, kind == QOPT_MAX ? "arith.maximumf" : "arith.minimumf", x, y);
-  if (qopt_same(element_of(x), e->i1))
-    return emit_binary(e, kind == QOPT_MAX ? "arith.ori" : "arith.andi", x, y);
-  return kind == QOPT_MAX ? emit_max(e, x, y) : emit_min(e, x, y);
-}
-
-static MlirValue identity(qopt_emitter *e, MlirOperation reduce, int lanes) {
-  qopt_reduce_kind kind = qopt_reduce_kind_of(reduce);
-  qopt_format format = qopt_format_of(qopt_result(reduce));
-  const qopt_format_info *info = qopt_format_describe(format);
-  uint64_t code = 0;
-  if (kind == QOPT_MAX || kind == QOPT_MIN) {
-    double extreme = kind == QOPT_MAX ? -INFINITY : INFINITY;
-    code = qopt_format_encode(format, info->is_float ? extreme : info->min, false);
-    code -= !info->is_float && kind == QOPT_MIN; // The lowest integer, less one, is the highest.
-  }
-  return emit_code(e, format, code, lanes);
-}
-
 static MlirType total_type(const sweeper *s, ptrdiff_t index, int lanes) {
   return vector_of(register_type(s->e, qopt_format_of(qopt_result(reduce_op(s, index)))), lanes);
 }
@@ -172,7 +144,7 @@ static void clear_totals(sweeper *s) {
   if (s->period)
     emit_store(e, emit_i64(e, 0), s->steps, QOPT_NO_VALUE);
   for (ptrdiff_t i = 0; i < arrlen(s->sweep->reduces); i++) {
-    emit_store(e, identity(e, reduce_op(s, i), s->lanes), s->totals[i], QOPT_NO_VALUE);
+    emit_store(e, emit_identity(e, reduce_op(s, i), s->lanes), s->totals[i], QOPT_NO_VALUE);
     if (has_wide_total(s, i))
       emit_store(e, emit_real(e, vector_of(e->f64, s->lanes), 0), s->wide_totals[i], QOPT_NO_VALUE);
   }
@@ -206,7 +178,7 @@ static void count_step(sweeper *s) {
     if (!has_wide_total(s, i))
       continue;
     emit_store(e, sum_both_totals(s, i), s->wide_totals[i], QOPT_NO_VALUE);
-    emit_store(e, identity(e, reduce_op(s, i), s->lanes), s->totals[i], QOPT_NO_VALUE);
+    emit_store(e, emit_identity(e, reduce_op(s, i), s->lanes), s->totals[i], QOPT_NO_VALUE);
   }
   emit_end(e, due);
 }
@@ -235,7 +207,7 @@ static void visit_elements(sweeper *s, const qopt_position *at) {
     MlirValue x = qopt_pull(s->p, qopt_operand(reduce, 0), at), total = load_running_total(s, i);
     if (qopt_reduce_kind_of(reduce) == QOPT_ABSMAX)
       x = emit_unary(e, "math.absf", x);
-    MlirValue next = combine(e, reduce, total, x);
+    MlirValue next = emit_combine(e, reduce, total, x);
     emit_store(e, qopt_present(at->mask) ? emit_select(e, at->mask, next, total) : next,
                s->totals[i], QOPT_NO_VALUE);
   }
@@ -243,24 +215,11 @@ static void visit_elements(sweeper *s, const qopt_position *at) {
     count_step(s);
 }
 
-/// The block's extent along the reduced axis, as indices into [outer * length].
-static qopt_range block_range(qopt_emitter *e, const qopt_reduction *r, MlirValue block) {
-  if (!r->is_ragged) {
-    MlirValue begin = emit_index_mul(e, block, r->block);
-    return (qopt_range){begin, emit_add(e, begin, emit_dim(e, r->block)), r->block, r->block};
-  }
-  MlirValue axis = emit_index_mul(e, emit_index_div(e, block, r->blocks), r->length);
-  MlirValue begin = emit_index_mul(e, emit_index_mod(e, block, r->blocks), r->block);
-  MlirValue end = emit_min(e, emit_add(e, begin, emit_dim(e, r->block)), emit_dim(e, r->length));
-  return (qopt_range){emit_add(e, axis, begin), emit_add(e, axis, end),
-                      qopt_dim_gcd(r->length, r->block), QOPT_DIM_INVALID};
-}
-
 /// Along an outer axis, each lane keeps its own total.
 static void reduce_columns(sweeper *s, const qopt_position *results) {
   qopt_emitter *e = s->e;
   const qopt_reduction *r = &s->sweep->reduction;
-  qopt_range block = block_range(e, r, emit_index_div(e, results->first, r->inner));
+  qopt_range block = emit_block_range(e, r, emit_index_div(e, results->first, r->inner));
   MlirValue column = emit_index_mod(e, results->first, r->inner);
   clear_totals(s);
   qopt_scope loop = emit_for(e, block.begin, block.end, 1);
@@ -274,7 +233,7 @@ static void reduce_columns(sweeper *s, const qopt_position *results) {
 
 static void reduce_one_block(sweeper *s, MlirValue number) {
   const qopt_reduction *r = &s->sweep->reduction;
-  qopt_range block = block_range(s->e, r, number);
+  qopt_range block = emit_block_range(s->e, r, number);
   clear_totals(s);
   if (s->sweep->line != 0 && !qopt_dim_divides(r->length, s->sweep->line)) {
     each_line(s, block, s->sweep->line, visit_elements);
@@ -290,7 +249,7 @@ static MlirValue transposing_tree(qopt_emitter *e, MlirOperation reduce, MlirVal
                                   int count) {
   for (int left = count; left > 1; left /= 2)
     for (int i = 0; i < left / 2; i++)
-      registers[i] = combine(
+      registers[i] = emit_combine(
           e, reduce, emit_take_lanes(e, registers[2 * i], registers[2 * i + 1], 0, 2, count),
           emit_take_lanes(e, registers[2 * i], registers[2 * i + 1], 1, 2, count));
   return registers[0];
@@ -315,10 +274,7 @@ static void reduce_blocks(sweeper *s, qopt_range blocks) {
   qopt_scope member = emit_for(e, emit_i64(e, 0), size, 1);
   reduce_one_block(s, emit_add(e, groups.index, member.index));
   for (ptrdiff_t i = 0; i < count; i++) {
-    MlirValue total = load_total(s, i);
-    for (int half = s->lanes / 2; half >= group; half /= 2)
-      total = combine(e, reduce_op(s, i), emit_take_lanes(e, total, total, 0, 1, half),
-                      emit_take_lanes(e, total, total, half, 1, half));
+    MlirValue total = emit_fold_lanes(e, reduce_op(s, i), load_total(s, i), group);
     emit_store(e, total, emit_address(e, partials[i], type_of(total), member.index), QOPT_NO_VALUE);
   }
   emit_end(e, member);

@@ -7,7 +7,7 @@
 #include <math.h>
 
 static MlirValue multiply_add(qopt_emitter *e, MlirValue x, MlirValue y, MlirValue z) {
-  if (e->isa == QOPT_ISA_PORTABLE)
+  if (qopt_is_sse2(e))
     return emit_add(e, emit_mul(e, x, y), z);
   return qopt_build(&e->b, "math.fma", QOPT_OPERANDS(x, y, z), QOPT_RESULT(type_of(x)));
 }

@@ -7,7 +7,7 @@ qopt_component(passes
   upstream/linalg.c upstream/quant.c upstream/tensor.c
   attention.c raise_attention.c
   fuse/cluster.c fuse/epilogue.c fuse/fuse.c fuse/groups.c fuse/join.c
-  fuse/outline.c fuse/prepare.c)
+  fuse/outline.c fuse/prepare.c fuse/swizzle.c)
 foreach(patterns attention fold linears normalize raise_bits raise_codes raise_scales sink)
   qopt_embed_pdll(qopt_passes ${patterns})
 endforeach()

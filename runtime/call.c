@@ -1,6 +1,7 @@
 // Calling an entry: checking tensors against its interface, and binding its dynamic sizes.
 #include "runtime/autocast.h"
 #include "runtime/format.h"
+#include "runtime/gpu/launch.h"
 #include "runtime/memory.h"
 #include "runtime/module.h"
 #include "runtime/slow_paths.h"
@@ -67,8 +68,6 @@ static qopt_status in_tensor(const qopt_entry *entry, int64_t index, qopt_status
 /// A negative length in `shape` matches any.
 static qopt_status check_tensor(const qopt_tensor_spec *spec, const int64_t *shape,
                                 const DLTensor *tensor) {
-  if (tensor->device.device_type != kDLCPU)
-    return qopt_fail(QOPT_INVALID_ARGUMENT, "is not in CPU memory");
   qopt_format format = qopt_format_from_dlpack(tensor->dtype);
   if (format != spec->format)
     return qopt_fail(QOPT_INVALID_ARGUMENT, "has dtype %s, expected %s",
@@ -182,6 +181,8 @@ static qopt_status check_overlaps(const qopt_entry *entry, argument *arguments, 
 /// Points `*buffer` at the tensor's elements, or at a dense copy of them that the caller frees.
 static qopt_status find_buffer(const argument *given, void **buffer) {
   const DLTensor *tensor = given->tensor;
+  if (tensor->device.device_type != kDLCPU)
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "is not in CPU memory");
   if (is_usable_in_place(tensor) && !given->is_overwritten) {
     *buffer = qopt_tensor_data(tensor);
     return QOPT_OK;
@@ -196,8 +197,27 @@ static qopt_status find_buffer(const argument *given, void **buffer) {
   return QOPT_OK;
 }
 
-qopt_status qopt_entry_call(const qopt_entry *entry, const DLTensor *inputs, int num_inputs,
-                            const DLTensor *outputs, int num_outputs) {
+/// A GPU's tensors are used where they are, since a copy would need memory.
+static qopt_status find_gpu_buffer(const argument *given, int device, void **buffer) {
+  DLDevice place = given->tensor->device;
+  *buffer = qopt_tensor_data(given->tensor);
+  if (place.device_type != kDLCUDA && place.device_type != kDLCUDAManaged)
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "is not in GPU memory, but the call is on GPU %d",
+                     device);
+  if (place.device_id != device)
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "is on GPU %d, but the call is on GPU %d",
+                     place.device_id, device);
+  if (!qopt_tensor_is_dense(given->tensor) || (uintptr_t)*buffer % QOPT_GPU_ALIGNMENT != 0)
+    return qopt_fail(QOPT_INVALID_ARGUMENT,
+                     "must be contiguous and start at a multiple of %d bytes", QOPT_GPU_ALIGNMENT);
+  if (given->is_overwritten)
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "shares memory with an output; pass a copy");
+  return QOPT_OK;
+}
+
+/// `queue` is NULL for tensors in CPU memory.
+static qopt_status call(const qopt_entry *entry, const DLTensor *inputs, int num_inputs,
+                        const DLTensor *outputs, int num_outputs, const qopt_gpu_queue *queue) {
   shape_reader reader;
   QOPT_TRY(bind_inputs(entry, inputs, num_inputs, &reader));
   if (num_outputs != entry->num_outputs)
@@ -228,11 +248,17 @@ qopt_status qopt_entry_call(const qopt_entry *entry, const DLTensor *inputs, int
   }
   qopt_status status = check_overlaps(entry, arguments, count);
   for (int i = 0; i < count && status == QOPT_OK; i++)
-    status = in_tensor(entry, i, find_buffer(&arguments[i], &buffers[i]));
-  if (status == QOPT_OK)
+    status = in_tensor(entry, i,
+                       queue ? find_gpu_buffer(&arguments[i], queue->device, &buffers[i])
+                             : find_buffer(&arguments[i], &buffers[i]));
+  if (status == QOPT_OK && queue)
+    status = qopt_entry_launch_unchecked(entry, buffers, reader.sizes, queue);
+  else if (status == QOPT_OK && qopt_module_gpu_code(entry->module))
+    status = qopt_gpu_call_on_copies(entry, inputs, outputs, buffers, reader.sizes);
+  else if (status == QOPT_OK)
     status = qopt_entry_call_unchecked(entry, buffers, reader.sizes);
 
-  for (int i = 0; i < num_inputs; i++)
+  for (int i = 0; i < num_inputs && i < count; i++)
     if (buffers[i] != qopt_tensor_data(&inputs[i]))
       free(buffers[i]);
   if (buffers != few_buffers)
@@ -240,10 +266,32 @@ qopt_status qopt_entry_call(const qopt_entry *entry, const DLTensor *inputs, int
   return status;
 }
 
+qopt_status qopt_entry_call(const qopt_entry *entry, const DLTensor *inputs, int num_inputs,
+                            const DLTensor *outputs, int num_outputs) {
+  return call(entry, inputs, num_inputs, outputs, num_outputs, NULL);
+}
+
 qopt_status qopt_entry_call_unchecked(const qopt_entry *entry, void *const *buffers,
                                       const int64_t *sizes) {
+  if (qopt_module_gpu_code(entry->module))
+    return qopt_fail(QOPT_INVALID_ARGUMENT,
+                     "%s: was compiled for a GPU; use qopt_entry_launch_unchecked", entry->name);
   const qopt_module *outer = qopt_set_running_module(entry->module);
   qopt_status status = qopt_run_under_autocast(entry, buffers, sizes);
   qopt_set_running_module(outer);
   return status;
+}
+
+qopt_status qopt_entry_launch(const qopt_entry *entry, const DLTensor *inputs, int num_inputs,
+                              const DLTensor *outputs, int num_outputs,
+                              const qopt_gpu_queue *queue) {
+  QOPT_TRY(qopt_expect_gpu_entry(entry));
+  return call(entry, inputs, num_inputs, outputs, num_outputs, queue);
+}
+
+qopt_status qopt_entry_workspace_bytes(const qopt_entry *entry, const DLTensor *inputs,
+                                       int num_inputs, size_t *bytes) {
+  shape_reader reader;
+  QOPT_TRY(bind_inputs(entry, inputs, num_inputs, &reader));
+  return qopt_entry_workspace_bytes_unchecked(entry, reader.sizes, bytes);
 }

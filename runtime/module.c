@@ -2,6 +2,7 @@
 #include "runtime/module.h"
 
 #include "runtime/cpu.h"
+#include "runtime/gpu/code.h"
 #include "runtime/loader.h"
 #include "runtime/memory.h"
 #include "runtime/slow_paths.h"
@@ -41,7 +42,11 @@ static qopt_status adopt_library(void *library, const qopt_module **module) {
   loaded_module *loaded = malloc(sizeof *loaded);
   if (!loaded)
     return qopt_fail(QOPT_OUT_OF_MEMORY, "out of memory");
-  *loaded = (loaded_module){*get_module(), library};
+  *loaded = (loaded_module){.library = library};
+  memcpy(&loaded->module, get_module(), offsetof(qopt_module, gpu));
+  loaded->module.gpu = qopt_module_gpu_code(get_module());
+  if (loaded->module.gpu)
+    loaded->module.gpu->num_handles++;
   loaded->module.release = close_library;
   *module = &loaded->module;
   return QOPT_OK;
@@ -61,11 +66,17 @@ void qopt_module_unload(const qopt_module *module) {
   if (!module || !module->release)
     return;
   qopt_forget_slow_paths(module);
+  if (qopt_module_gpu_code(module))
+    qopt_gpu_release(module->gpu);
   module->release(module);
 }
 
 const char *qopt_module_report(const qopt_module *module) {
   return qopt_report_with_slow_paths(module);
+}
+
+int qopt_module_gpu(const qopt_module *module) {
+  return qopt_module_gpu_code(module) ? (int)module->gpu->architecture : 0;
 }
 
 const char *qopt_module_entry_name(const qopt_module *module, int index) {
@@ -117,6 +128,11 @@ const char *qopt_entry_size_name(const qopt_entry *entry, int index) {
 qopt_status qopt_fail_range(const char *what, int64_t value, int64_t limit) {
   return qopt_fail(QOPT_INVALID_ARGUMENT, "%s %" PRId64 " is not in [0, %" PRId64 ")", what, value,
                    limit);
+}
+
+qopt_status qopt_fail_too_large(double elements) {
+  return qopt_fail(QOPT_OUT_OF_MEMORY,
+                   "cannot allocate a tensor of %.3g elements; the limit is 2^48", elements);
 }
 
 qopt_status qopt_locate_failure(qopt_status status, const char *place) {

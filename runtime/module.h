@@ -3,7 +3,13 @@
 
 #include <qopt/runtime.h>
 
-enum { QOPT_MODULE_VERSION = 1 };
+enum {
+  QOPT_CPU_MODULE_VERSION = 1,
+  QOPT_GPU_MODULE_VERSION = 2,                  ///< It adds the module's last field.
+  QOPT_MODULE_VERSION = QOPT_GPU_MODULE_VERSION ///< The newest.
+};
+
+typedef struct qopt_gpu_code qopt_gpu_code;
 
 /// The function that qopt_module_load looks for; it returns the module.
 #define QOPT_MODULE_SYMBOL "qopt_library_module"
@@ -49,12 +55,20 @@ struct qopt_module {
   const qopt_entry *entries;
   const void *const *weights;
   void (*release)(const qopt_module *module); ///< NULL if there is nothing to free.
+  qopt_gpu_code *gpu;                         ///< A module of version 1 may end before this field.
 };
+
+/// NULL for a module that runs on the CPU.
+static inline qopt_gpu_code *qopt_module_gpu_code(const qopt_module *module) {
+  return module->version >= QOPT_GPU_MODULE_VERSION ? module->gpu : NULL;
+}
 
 // ---- What compiled code calls ----
 
 /// Fails with "WHAT VALUE is not in [0, LIMIT)".
 QOPT_API QOPT_MUST_USE qopt_status qopt_fail_range(const char *what, int64_t value, int64_t limit);
+/// Fails for a tensor with more elements than qopt's limit.
+QOPT_API QOPT_MUST_USE qopt_status qopt_fail_too_large(double elements);
 /// Returns `status`, and if it is a failure puts `place` before its message.
 QOPT_API QOPT_MUST_USE qopt_status qopt_locate_failure(qopt_status status, const char *place);
 /// Room for the tensors between one call's kernels.

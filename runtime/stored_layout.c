@@ -3,6 +3,7 @@
 #include "runtime/attention/attention.h"
 #include "runtime/bag/bag.h"
 #include "runtime/conv/conv.h"
+#include "runtime/gpu/code.h"
 #include "runtime/module.h"
 
 /// Places and sizes are in 64-bit words.
@@ -43,7 +44,22 @@ AT(qopt_module, num_entries, 3);
 AT(qopt_module, entries, 4);
 AT(qopt_module, weights, 5);
 AT(qopt_module, release, 6);
-SIZE(qopt_module, 7);
+AT(qopt_module, gpu, 7);
+SIZE(qopt_module, 8);
+
+AT(qopt_gpu_code, architecture, 0);
+AT(qopt_gpu_code, ptx, 1);
+AT(qopt_gpu_code, num_kernels, 2);
+AT(qopt_gpu_code, kernels, 3);
+AT(qopt_gpu_code, num_weights, 4);
+AT(qopt_gpu_code, weight_bytes, 5);
+AT(qopt_gpu_code, copies, 6);
+AT(qopt_gpu_code, num_handles, 7);
+SIZE(qopt_gpu_code, 8);
+
+AT(qopt_gpu_kernel, threads, 0);
+AT(qopt_gpu_kernel, shared_bytes, 1);
+SIZE(qopt_gpu_kernel, 2);
 
 AT(qopt_matmul_operand, format, 0);
 AT(qopt_matmul_operand, scale_format, 1);

@@ -25,6 +25,7 @@ config.environment["OMP_WAIT_POLICY"] = "passive"
 config.environment.update({k: v for k, v in os.environ.items() if k.startswith("QOPT_")})
 config.environment["QOPT_CACHE_DIR"] = ""
 config.substitutions += [
+    ("%standin", f"env LD_LIBRARY_PATH={tools.parent}/test/gpu/standin STANDIN_GPUS=100"),
     ("%irdl", str(root / "dialect" / "qopt.irdl.mlir")),
     ("%runtime", str(tools.parent / "lib" / "libqopt_runtime.so")),
     ("%llvm_lib", f"{llvm}/lib"),

@@ -8,12 +8,13 @@ static values output, emit;
 
 static const tool_option options[] = {
     {"o", " FILE", &output, "Write to FILE; '-' is standard output"},
-    {"emit", "=KIND", &emit, "shared (the default; with a C header), object, llvm, asm or mlir"},
+    {"emit", "=KIND", &emit,
+     "shared (the default; with a C header), object, llvm, asm, ptx or mlir"},
     {0},
 };
 
 static const command tool = {
-    .usage = "qopt-compile MODEL -o OUT [--emit=KIND] [--cpu=NAME] [--report=FILE.json]",
+    .usage = "qopt-compile MODEL -o OUT [--emit=KIND] [--cpu=NAME|--gpu=NAME] [--report=FILE.json]",
     .summary = "Compiles a .mlir, .mlirbc, .pt2 or .onnx model.",
     .options = options,
     .shared_options = program_options,
@@ -23,15 +24,13 @@ static qopt_output_kind parse_kind(const char *name) {
   static const struct {
     const char *name;
     qopt_output_kind kind;
-  } kinds[] = {{"shared", QOPT_OUTPUT_SHARED},
-               {"object", QOPT_OUTPUT_OBJECT},
-               {"llvm", QOPT_OUTPUT_LLVM},
-               {"asm", QOPT_OUTPUT_ASSEMBLY},
-               {"mlir", QOPT_OUTPUT_MLIR}};
+  } kinds[] = {{"shared", QOPT_OUTPUT_SHARED}, {"object", QOPT_OUTPUT_OBJECT},
+               {"llvm", QOPT_OUTPUT_LLVM},     {"asm", QOPT_OUTPUT_ASSEMBLY},
+               {"ptx", QOPT_OUTPUT_PTX},       {"mlir", QOPT_OUTPUT_MLIR}};
   for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
     if (strcmp(kinds[i].name, name) == 0)
       return kinds[i].kind;
-  exit_bad_usage("--emit takes shared, object, llvm, asm or mlir, not '%s'", name);
+  exit_bad_usage("--emit takes shared, object, llvm, asm, ptx or mlir, not '%s'", name);
 }
 
 int main(int argc, char **argv) {

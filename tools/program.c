@@ -5,10 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-static values cpu, disabled, followed, patterns, report;
+static values cpu, gpu, disabled, followed, patterns, report;
 
 const tool_option program_options[] = {
     {"cpu", "=NAME", &cpu, "Compile for a QOPT_MAX_ISA level or x86-64[-vN], not this CPU"},
+    {"gpu", "=NAME", &gpu, "Compile for an NVIDIA GPU: sm_80, sm_89, sm_90, sm_100 or native"},
     {"disable-rewrite", "=NAME[,NAME]", &disabled, "Turn rewrites off"},
     {"follow-autocast", "=RECIPE", &followed, "Also compile for callers in this recipe's regions"},
     {"patterns", "=FILE", &patterns, "Apply the rewrites in a PDLL or PDL file before qopt's own"},
@@ -51,6 +52,8 @@ static bool disable_rewrites(qopt_program *program, const char *list) {
 static bool apply_options(qopt_program *program) {
   if (cpu.count)
     TRY(at_place("--cpu", check(qopt_program_set_option(program, "cpu", last_value(&cpu, "")))));
+  if (gpu.count)
+    TRY(at_place("--gpu", check(qopt_program_set_option(program, "gpu", last_value(&gpu, "")))));
   for (int i = 0; i < disabled.count; i++)
     TRY(at_place("--disable-rewrite", disable_rewrites(program, disabled.items[i])));
   for (int i = 0; i < followed.count; i++)
@@ -62,6 +65,8 @@ static bool apply_options(qopt_program *program) {
 const char *compiler_option_given(void) {
   if (cpu.count)
     return "--cpu";
+  if (gpu.count)
+    return "--gpu";
   if (followed.count)
     return "--follow-autocast";
   if (patterns.count)

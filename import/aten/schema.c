@@ -125,8 +125,9 @@ const char *aten_read_meta(MlirContext mlir, const json_t *tensor_meta, aten_met
     return "its shape is not recorded";
   if (!meta->format)
     return "its dtype is not one of qopt's formats";
-  if (device && strcmp(aten_text(device, "type"), "cpu") != 0)
-    return "it is not on the CPU";
+  if (device && strcmp(aten_text(device, "type"), "cpu") != 0 &&
+      strcmp(aten_text(device, "type"), "cuda") != 0)
+    return "it is neither on the CPU nor on a CUDA GPU";
   if (layout && json_integer_value(layout) != STRIDED_LAYOUT)
     return "its layout is not strided";
   if (json_array_size(sizes) > QOPT_MAX_RANK)

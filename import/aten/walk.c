@@ -1,5 +1,6 @@
 #include "import/aten/walk.h"
 
+#include "dialect/kernel.h"
 #include "import/aten/operators.h"
 #include "runtime/status.h"
 
@@ -61,6 +62,13 @@ static void write_in_place(const aten_walk *walk, aten_node *n, aten_tensor *sel
   n->results[0]->is_whole = self->is_whole;
 }
 
+/// Refuses the node if a GPU cannot run one of the ops that it has become.
+static void check_for_gpu(aten_node *n, MlirOperation marker) {
+  for (MlirOperation op = qopt_next_op(marker); qopt_present(op); op = qopt_next_op(op))
+    if (qopt_gpu_problem(op))
+      aten_refuse(n, "%s", qopt_gpu_problem(op));
+}
+
 static void convert(const aten_walk *walk, aten_node *n) {
   const aten_operator *entry = aten_find_operator(target_of(n->json), &n->is_in_place);
   if (!entry)
@@ -72,7 +80,11 @@ static void convert(const aten_walk *walk, aten_node *n) {
   n->format = n->results ? n->results[0]->meta.format : QOPT_F32;
   n->shape = n->results ? n->results[0]->meta.shape : (qopt_shape){0};
 
+  // The node's ops will follow this one, which nothing uses.
+  MlirValue marker =
+      n->b->context->gpu ? qopt_splat(n->b, QOPT_F32, (qopt_shape){0}, 0) : QOPT_NO_VALUE;
   MlirValue first = entry->convert(n);
+  check_for_gpu(n, qopt_producer(marker));
   if (qopt_present(first))
     aten_set_result(n, 0, first);
   aten_tensor *self = aten_find_tensor(n, NULL);

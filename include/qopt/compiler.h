@@ -30,6 +30,7 @@ QOPT_API void qopt_program_destroy(qopt_program *program);
 /// | name                         | value                                                        |
 /// |------------------------------|--------------------------------------------------------------|
 /// | cpu                          | native (the default), an instruction-set level, x86-64[-vN]  |
+/// | gpu                          | sm_80, sm_89, sm_90, sm_100, or native for the first GPU's   |
 /// | disable                      | a rewrite to turn off; may be given several times            |
 /// | follow-autocast              | a recipe that callers may choose; may be given several times |
 /// | copy-constants               | true or false; see qopt_program_bind_constant                |
@@ -116,6 +117,7 @@ typedef enum qopt_output_kind {
   QOPT_OUTPUT_SHARED = 5,      ///< Can only be saved. A C header is written beside it.
   QOPT_OUTPUT_REPORT_JSON = 6, ///< What has been done so far, like the text.
   QOPT_OUTPUT_REPORT_TEXT = 7,
+  QOPT_OUTPUT_PTX = 8, ///< The kernels of a program for a GPU. It finishes compiling first.
 } qopt_output_kind;
 
 QOPT_API QOPT_MUST_USE qopt_status qopt_program_emit(qopt_program *program, qopt_output_kind kind,

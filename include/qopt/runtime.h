@@ -154,6 +154,44 @@ QOPT_API QOPT_MUST_USE qopt_status qopt_entry_input_shapes(const qopt_entry *ent
                                                            const int64_t *sizes,
                                                            int64_t (*shapes)[QOPT_MAX_RANK]);
 
+// ---- Modules for NVIDIA GPUs ----
+//
+// qopt_entry_call runs such a module on tensors in CPU memory, which it copies to the first GPU and
+// back. The calls below take tensors that are on a GPU already.
+
+/// The architecture that the module was compiled for, such as 90; 0 if it runs on the CPU.
+QOPT_API int qopt_module_gpu(const qopt_module *module);
+
+/// Where a call's kernels are queued.
+typedef struct qopt_gpu_queue {
+  int device;      ///< The GPU's number. qopt uses its primary context, as the CUDA runtime does.
+  void *stream;    ///< A CUstream or cudaStream_t; NULL is the default stream.
+  void *workspace; ///< Memory on that GPU, which the kernels use until they have run.
+  size_t workspace_bytes;
+} qopt_gpu_queue;
+
+/// Checks `inputs`, and gives the size of the workspace that a call with them needs. It is often 0.
+QOPT_API QOPT_MUST_USE qopt_status qopt_entry_workspace_bytes(const qopt_entry *entry,
+                                                              const DLTensor *inputs,
+                                                              int num_inputs, size_t *bytes);
+
+/// Checks every tensor, then queues the kernels and returns. Tensors are dense, on the queue's GPU,
+/// and start at a multiple of 16 bytes. The module's first call on each GPU loads its kernels and
+/// weights. No other call allocates GPU memory or waits, so a CUDA graph can capture it.
+QOPT_API QOPT_MUST_USE qopt_status qopt_entry_launch(const qopt_entry *entry,
+                                                     const DLTensor *inputs, int num_inputs,
+                                                     const DLTensor *outputs, int num_outputs,
+                                                     const qopt_gpu_queue *queue);
+
+/// The same two with the arguments of qopt_entry_call_unchecked, and no checks of tensors.
+QOPT_API QOPT_MUST_USE qopt_status qopt_entry_workspace_bytes_unchecked(const qopt_entry *entry,
+                                                                        const int64_t *sizes,
+                                                                        size_t *bytes);
+QOPT_API QOPT_MUST_USE qopt_status qopt_entry_launch_unchecked(const qopt_entry *entry,
+                                                               void *const *buffers,
+                                                               const int64_t *sizes,
+                                                               const qopt_gpu_queue *queue);
+
 // ---- Autocast ----
 
 /// How each operand of a linear is quantized. Equal recipes are the same pointer, valid for ever.

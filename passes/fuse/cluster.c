@@ -13,7 +13,7 @@ static void place(clusterer *c, MlirOperation op, int *effects_depth) {
     fuse_place_linear(c, op);
   } else if (kind == QOPT_OP_RETURN) {
     fuse_assign(c, op, fuse_add_group(c, (group){.depth = -1}));
-  } else if (kind == QOPT_OP_CONSTANT || qopt_is_placed_concat(op) || qopt_rereads_memory(op)) {
+  } else if (kind == QOPT_OP_CONSTANT || qopt_is_placed(op) || qopt_rereads_memory(op)) {
     fuse_place_alias(c, op);
   } else if (op_class == QOPT_CLASS_OTHER || op_class >= QOPT_CLASS_QUANTIZER) {
     int depth = fuse_depth_needed(c, op, 1, 1);
@@ -26,6 +26,16 @@ static void place(clusterer *c, MlirOperation op, int *effects_depth) {
   } else {
     fuse_place_computed(c, op);
   }
+}
+
+/// A GPU's caches are too small for a second kernel to find in them what the first has read.
+static void merge_all_readers(clusterer *c) {
+  for (intptr_t i = 0; i < mlirBlockGetNumArguments(c->body); i++)
+    if (!qopt_type_problem(mlirValueGetType(mlirBlockGetArgument(c->body, i))))
+      fuse_merge_readers(c, mlirBlockGetArgument(c->body, i));
+  QOPT_EACH_OP(op, c->body)
+    if (qopt_class(op) != QOPT_CLASS_OTHER)
+      fuse_merge_readers(c, qopt_result(op));
 }
 
 typedef struct ordered_cluster {
@@ -73,13 +83,15 @@ static qopt_cluster *collect(clusterer *c) {
 
 qopt_cluster *qopt_cluster_ops(qopt_context *context, MlirOperation function) {
   clusterer c = {qopt_body(function), qopt_rewrite_is_enabled(context, "fuse"),
-                 qopt_rewrite_is_enabled(context, "fuse-epilogue")};
+                 qopt_rewrite_is_enabled(context, "fuse-epilogue"), context->gpu};
   MlirOperation *ops = qopt_list_ops(c.body);
   for (ptrdiff_t i = 0; i < arrlen(ops); i++)
     fuse_add_node(&c, ops[i]);
   int effects_depth = -1;
   for (ptrdiff_t i = arrlen(ops) - 1; i >= 0; i--)
     place(&c, ops[i], &effects_depth);
+  if (c.is_for_gpu && c.fuses)
+    merge_all_readers(&c);
   qopt_cluster *clusters = collect(&c);
   arrfree(ops);
   arrfree(c.groups);

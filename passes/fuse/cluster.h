@@ -25,7 +25,9 @@ typedef struct group {
   qopt_dim rows;
   qopt_dim nibble_pairs; ///< Divides half the count of each 4-bit value; 0 if it has none.
   qopt_dim scratch;      ///< Elements that it keeps between sweeps, in all rows.
-  double work;           ///< The elements of its largest value.
+  qopt_dim strips; ///< Into how many strips of columns its stored values let a GPU cut a row. 0 if
+                   ///< it has none.
+  double work;     ///< The elements of its largest value.
   MlirValue epilogue_of;
   int launch; ///< For an epilogue or segment, the group of its linear; else itself.
 } group;
@@ -53,7 +55,8 @@ typedef struct node {
 typedef struct clusterer {
   MlirBlock body;
   bool fuses, fuses_epilogues; ///< Either can be turned off, like a rewrite.
-  node *nodes;                 ///< stb_ds map.
+  bool is_for_gpu;
+  node *nodes; ///< stb_ds map.
   group *groups;
 } clusterer;
 
@@ -76,11 +79,13 @@ void fuse_assign(clusterer *c, MlirOperation op, int index);
 
 // ---- Placing ops in kernels: join.c ----
 
-bool fuse_fits(const group *g);
+bool fuse_fits(const clusterer *c, const group *g);
 /// The rows with which a kernel could run on the tiles of `product`; 0 if there are none.
 qopt_dim fuse_rows_as_epilogue(qopt_dim rows, MlirValue product);
 int *fuse_list_user_kernels(clusterer *c, MlirValue value, int depth, bool *has_others);
 void fuse_place_computed(clusterer *c, MlirOperation op);
+/// Merges kernels that read the same large value side by side, so that it is read once.
+void fuse_merge_readers(clusterer *c, MlirValue value);
 void fuse_place_alias(clusterer *c, MlirOperation op);
 void fuse_place_copied(clusterer *c, MlirOperation op);
 

@@ -14,7 +14,7 @@ static int find_epilogue(clusterer *c, MlirValue product, qopt_dim *rows) {
   g.rows =
       fuse_rows_as_epilogue(qopt_dim_gcd(g.rows, fuse_reach_of(c, product, g.depth).rows), product);
   *rows = g.rows;
-  return g.rows && fuse_fits(&g) ? index : -1;
+  return g.rows && fuse_fits(c, &g) ? index : -1;
 }
 
 void fuse_place_linear(clusterer *c, MlirOperation linear) {

@@ -7,10 +7,15 @@
 #include "dialect/builder.h"
 #include "dialect/kernel.h"
 
+/// The most elements of a row that one block of GPU threads should take.
+enum { QOPT_MAX_GPU_ROW = 1 << 15 };
+
 void qopt_prepare_for_fusion(qopt_context *context, MlirOperation function);
-/// Whether the concat gets a buffer that its operands are written straight into. Each of them is
-/// then a copy that nothing else uses. Otherwise kernels read the concat like any view.
-bool qopt_is_placed_concat(MlirOperation op);
+/// A cast to the same format. Fused into its producer, it costs nothing.
+MlirValue qopt_copy_for_fusion(qopt_builder *b, MlirValue value);
+/// If `value` is block scales in another order, gives it a buffer that they are written straight
+/// into, and returns that. Otherwise it returns `value`.
+MlirValue qopt_place_swizzled(qopt_builder *b, MlirValue value);
 
 typedef struct qopt_cluster {
   MlirOperation *ops; ///< stb_ds array, in their order in the function.

@@ -3,6 +3,8 @@
 
 #include <limits.h>
 
+enum { MAX_COPY_DEPTH = 3 };
+
 node *fuse_node_of(clusterer *c, MlirOperation op) {
   return hmgetp(c->nodes, op.ptr);
 }
@@ -55,16 +57,26 @@ double fuse_bytes_of(MlirValue value) {
 bool fuse_is_plain_view(MlirOperation op) {
   qopt_op_kind kind = qopt_kind(op);
   return qopt_class(op) == QOPT_CLASS_VIEW && kind != QOPT_OP_CONCAT && kind != QOPT_OP_GATHER &&
-         !qopt_is_segment(op);
+         !qopt_is_segment(op) && !qopt_is_placed(op);
 }
 
-/// A widening cast, and the scaling after it, are better repeated than stored wide.
+/// Whether the op is the test or the choice with which a scale skips NaN.
+static bool drops_nans(MlirOperation op) {
+  MlirOperation select = qopt_kind(op) == QOPT_OP_CMPF ? qopt_only_user(qopt_result(op)) : op;
+  return qopt_kind(select) == QOPT_OP_SELECT &&
+         qopt_present(qopt_before_dropping_nans(qopt_result(select)));
+}
+
+/// A widening cast, and the scaling after it, are better repeated than stored wide. So is dropping
+/// NaN, since the value is needed as it was too.
 static int copy_depth_of(clusterer *c, MlirOperation op) {
   if (qopt_class(op) != QOPT_CLASS_ELEMENTWISE)
     return 0;
   if (qopt_kind(op) == QOPT_OP_CAST &&
       fuse_bytes_of(qopt_operand(op, 0)) < fuse_bytes_of(qopt_result(op)))
     return 1;
+  if (drops_nans(op))
+    return MAX_COPY_DEPTH;
   MlirOperation first = qopt_producer(qopt_operand(op, 0));
   qopt_op_kind kind = qopt_kind(op), second = qopt_kind(qopt_producer(qopt_operand(op, 1)));
   bool scales = (kind == QOPT_OP_SUBF || kind == QOPT_OP_MULF) &&
@@ -72,7 +84,7 @@ static int copy_depth_of(clusterer *c, MlirOperation op) {
   int depth = scales && qopt_present(first) ? fuse_node_of(c, first)->copy_depth : 0;
   bool from_codes =
       depth > 1 || (depth == 1 && qopt_format_bits(qopt_format_of(qopt_operand(first, 0))) <= 8);
-  return from_codes && depth < 3 ? depth + 1 : 0;
+  return from_codes && depth < MAX_COPY_DEPTH ? depth + 1 : 0;
 }
 
 static bool is_only_use(MlirValue value) {

@@ -7,7 +7,18 @@
 
 // ---- Joining kernels ----
 
-bool fuse_fits(const group *g) {
+/// A longer row would not stay on the chip between sweeps, so its kernel may as well end.
+static bool fits_gpu(const group *g) {
+  qopt_dim strips = g->strips && qopt_dim_is_static(g->strips) ? g->strips : 1;
+  return g->num_ops <= MAX_KERNEL_OPS &&
+         qopt_dim_exact_div(g->scratch, g->rows) / strips <= QOPT_MAX_ROW_SCRATCH &&
+         qopt_dim_exact_div(g->scratch, g->rows) < QOPT_MAX_ELEMENTS &&
+         g->work <= fuse_estimate(g->rows) * (double)strips * QOPT_MAX_GPU_ROW;
+}
+
+bool fuse_fits(const clusterer *c, const group *g) {
+  if (c->is_for_gpu)
+    return fits_gpu(g);
   double rows = fuse_estimate(g->rows);
   // The threads of a matmul own arbitrary rows of its epilogue, and must not share a byte.
   bool shares_bytes = qopt_present(g->epilogue_of) && !qopt_dim_divides(g->rows, g->nibble_pairs);
@@ -26,6 +37,7 @@ static bool combine(group *into, const group *other) {
   into->num_ops += other->num_ops;
   into->rows = qopt_dim_gcd(into->rows, other->rows);
   into->nibble_pairs = qopt_dim_gcd(into->nibble_pairs, other->nibble_pairs);
+  into->strips = qopt_dim_gcd(into->strips, other->strips);
   into->scratch = qopt_dim_add(into->scratch, other->scratch);
   into->work = other->work > into->work ? other->work : into->work;
   if (other->producer_depth < into->producer_depth)
@@ -97,12 +109,25 @@ static bool try_merge(clusterer *c, const int *members, group addition) {
     epilogue_rows = qopt_present(member->epilogue_of) ? member->rows : epilogue_rows;
   }
   combine(&merged, &addition);
-  if (!fuse_fits(&merged) || (epilogue_rows && merged.rows != epilogue_rows))
+  if (!fuse_fits(c, &merged) || (epilogue_rows && merged.rows != epilogue_rows))
     return false;
   for (ptrdiff_t i = 1; i < arrlen(members); i++)
     c->groups[members[i]].merged_into = members[0];
   c->groups[members[0]] = merged;
   return true;
+}
+
+/// The most strips that keep a stored value with the columns that it is computed from or applied
+/// to.
+static qopt_dim strips_through(MlirOperation op) {
+  qopt_dim columns = qopt_last_dim(qopt_shape_of(qopt_result(op)));
+  MlirValue widest = qopt_kind(op) == QOPT_OP_REDUCE ? qopt_operand(op, 0) : qopt_result(op);
+  QOPT_EACH_USE(use, qopt_result(op))
+    if (qopt_kind(mlirOpOperandGetOwner(use)) == QOPT_OP_BROADCAST)
+      widest = qopt_result(mlirOpOperandGetOwner(use));
+  qopt_dim narrowest =
+      qopt_dim_exact_div(qopt_last_dim(qopt_shape_of(widest)), QOPT_NARROWEST_STRIP);
+  return narrowest == QOPT_DIM_INVALID ? 1 : qopt_dim_gcd(columns, narrowest);
 }
 
 /// Tries to add `op` to `members`, which are all its users' kernels of that depth.
@@ -120,6 +145,7 @@ static bool try_join(clusterer *c, MlirOperation op, const int *members, bool is
   bool reduces = qopt_kind(op) == QOPT_OP_REDUCE;
   group stored = group_for(op, depth), inlined = stored;
   stored.rows = r.rows;
+  stored.strips = strips_through(op);
   stored.scratch = is_result ? 0 : count;
   if ((reduces || r.is_repeated) && try_merge(c, members, stored)) {
     fuse_node_of(c, op)->reach = (reach){r.rows, false, 1};
@@ -158,7 +184,7 @@ static int start_kernel(clusterer *c, MlirOperation op, int depth) {
   fuse_node_of(c, op)->reach = (reach){fresh.rows, false, 1};
   MlirOperation user = qopt_only_user(qopt_result(op));
   const node *n = fuse_node_of(c, op);
-  if (!qopt_is_placed_concat(user) || (qopt_present(n->linear) && !n->follows_reduce))
+  if (!qopt_is_placed(user) || (qopt_present(n->linear) && !n->follows_reduce))
     return fuse_add_group(c, fresh);
 
   int *shared = &fuse_node_of(c, user)->parts_group, *members = NULL;
@@ -178,6 +204,25 @@ void fuse_place_computed(clusterer *c, MlirOperation op) {
   else
     fuse_assign(c, op, start_kernel(c, op, depth + (members != NULL)));
   arrfree(members);
+}
+
+void fuse_merge_readers(clusterer *c, MlirValue value) {
+  bool has_others;
+  int *readers = fuse_list_user_kernels(c, value, -1, &has_others), *pair = NULL;
+  arrsetlen(pair, 2);
+  for (ptrdiff_t i = 0; i < arrlen(readers); i++) {
+    for (ptrdiff_t k = 0; k < i; k++) {
+      pair[0] = fuse_find_group(c, readers[k]);
+      pair[1] = fuse_find_group(c, readers[i]);
+      const group *first = &c->groups[pair[0]], *second = &c->groups[pair[1]];
+      double count = fuse_estimate(qopt_count_of(value));
+      if (first != second && first->depth == second->depth && count >= first->work &&
+          count >= second->work)
+        try_merge(c, pair, (group){.producer_depth = INT_MAX});
+    }
+  }
+  arrfree(pair);
+  arrfree(readers);
 }
 
 // ---- Ops that every user gets a copy of ----

@@ -21,15 +21,17 @@ static int index_in(const MlirValue *values, MlirValue value) {
   return -1;
 }
 
-/// `{qopt.strides = [...]}` for a part of a placed concat, and otherwise `{}`.
+/// `{qopt.strides = [...]}` for an operand of a placed op, and otherwise `{}`.
 static MlirAttribute result_attrs(MlirContext mlir, MlirValue result) {
   MlirOperation user = qopt_only_user(result);
-  if (!qopt_is_placed_concat(user))
+  if (!qopt_is_placed(user))
     return mlirDictionaryAttrGet(mlir, 0, NULL);
   qopt_layout whole = qopt_dense_layout(qopt_result(user));
   MlirAttribute strides[QOPT_MAX_RANK];
+  bool transposes = qopt_kind(user) == QOPT_OP_TRANSPOSE;
   for (int axis = 0; axis < whole.shape.rank; axis++)
-    strides[axis] = qopt_dim_attr(mlir, whole.strides[axis]);
+    strides[transposes ? qopt_permutation_of(user).from[axis] : axis] =
+        qopt_dim_attr(mlir, whole.strides[axis]);
   MlirNamedAttribute entry =
       qopt_named("qopt.strides", mlirArrayAttrGet(mlir, whole.shape.rank, strides));
   return mlirDictionaryAttrGet(mlir, 1, &entry);

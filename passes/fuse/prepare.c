@@ -7,17 +7,44 @@
 enum {
   SERIAL_ELEMENTS = 1 << 16, ///< A longer reduction to one value is worth sharing among threads.
   PARTIAL_ELEMENTS = 1 << 13,
+  PARTIAL_LINES = 256, ///< Of a reduction along an outer axis, on a GPU.
+  MANY_GPU_ROWS = 128,
   NARROWEST_PART = 8 ///< Of a concat that kernels read with whole vectors.
 };
 
-/// A cast to the same format. Fused into its producer, it costs nothing.
-static MlirValue copy(qopt_builder *b, MlirValue value) {
+MlirValue qopt_copy_for_fusion(qopt_builder *b, MlirValue value) {
   if (qopt_present(qopt_producer(value)))
     b->loc = mlirValueGetLocation(value);
   return qopt_build(b, "qopt.cast", QOPT_OPERANDS(value), QOPT_RESULT(mlirValueGetType(value)));
 }
 
 // ---- Reductions ----
+
+/// On a GPU, a reduction that is too long for one block of threads first leaves partial results.
+static void share_among_blocks(qopt_builder *b, MlirOperation op) {
+  qopt_reduction r;
+  qopt_reduction_of(op, &r);
+  bool is_long = r.length > QOPT_MAX_GPU_ROW / (r.inner == 1 ? 1 : QOPT_NARROWEST_STRIP);
+  // A dynamic length is most likely short if there are many such rows.
+  bool has_many_rows = r.outer >= MANY_GPU_ROWS;
+  if (!is_long || r.is_ragged || (!qopt_dim_is_static(r.length) && has_many_rows))
+    return;
+  qopt_dim part = r.inner == 1 ? PARTIAL_ELEMENTS : PARTIAL_LINES;
+  // Parts that are whole lines keep the reduction in the kernel that computes those lines.
+  qopt_dim line = qopt_last_dim(qopt_shape_of(qopt_operand(op, 0)));
+  if (r.inner == 1 && line >= PARTIAL_LINES && line <= QOPT_MAX_GPU_ROW && line != r.length)
+    part = line;
+  qopt_reduce_kind kind = qopt_reduce_kind_of(op);
+  MlirValue source =
+      qopt_reshape(b, qopt_operand(op, 0), (qopt_shape){3, {r.outer, r.length, r.inner}});
+  MlirValue total =
+      qopt_reduce(b, kind, qopt_reduce(b, kind, source, (qopt_block){3, {1, part, 1}}),
+                  (qopt_block){3, {1, QOPT_WHOLE_AXIS, 1}});
+  qopt_replace_op(op, qopt_reshape(b, total, qopt_shape_of(qopt_result(op))));
+  qopt_builder next = qopt_builder_before(b->context, qopt_producer(total));
+  if (qopt_dim_is_static(r.length))
+    share_among_blocks(&next, qopt_producer(total));
+}
 
 /// Kernels reduce one run of axes at a time. A reduction to one value first leaves partial results.
 static void split_reduction(qopt_builder *b, MlirOperation op) {
@@ -35,6 +62,9 @@ static void split_reduction(qopt_builder *b, MlirOperation op) {
   if (!qopt_reduction_of(op, &reduction)) {
     early = qopt_block_along(shape.rank, first, block.size[first], 1);
     late.size[first] = 1;
+  } else if (b->context->gpu) {
+    share_among_blocks(b, op);
+    return;
   } else if (qopt_count_of(qopt_result(op)) == 1 && reduction.length > SERIAL_ELEMENTS &&
              (first < last || qopt_dim_is_static(reduction.length))) {
     early =
@@ -43,9 +73,14 @@ static void split_reduction(qopt_builder *b, MlirOperation op) {
     return;
   }
   qopt_reduce_kind kind = qopt_reduce_kind_of(op);
-  MlirValue total = qopt_reduce(b, kind, qopt_reduce(b, kind, source, early), late);
+  MlirValue partial = qopt_reduce(b, kind, source, early),
+            total = qopt_reduce(b, kind, partial, late);
   qopt_replace_op(op, total);
-  if (!qopt_reduction_of(qopt_producer(total), &reduction)) {
+  if (b->context->gpu) {
+    qopt_builder first_step = qopt_builder_before(b->context, qopt_producer(partial));
+    share_among_blocks(&first_step, qopt_producer(partial));
+  }
+  if (b->context->gpu || !qopt_reduction_of(qopt_producer(total), &reduction)) {
     qopt_builder next = qopt_builder_before(b->context, qopt_producer(total));
     split_reduction(&next, qopt_producer(total));
   }
@@ -69,16 +104,12 @@ static void mark_segments(qopt_builder *b, MlirOperation linear) {
 
 // ---- Values that must be in memory ----
 
-bool qopt_is_placed_concat(MlirOperation op) {
-  return qopt_kind(op) == QOPT_OP_CONCAT && qopt_has_attr(op, "placed");
-}
-
 static void place_concat(qopt_context *context, MlirOperation concat) {
-  if (qopt_is_placed_concat(concat) || qopt_format_bits(qopt_format_of(qopt_result(concat))) < 6)
+  if (qopt_is_placed(concat) || qopt_format_bits(qopt_format_of(qopt_result(concat))) < 6)
     return;
   qopt_builder b = qopt_builder_before(context, concat);
   for (int i = 0; i < qopt_num_operands(concat); i++)
-    mlirOperationSetOperand(concat, i, copy(&b, qopt_operand(concat, i)));
+    mlirOperationSetOperand(concat, i, qopt_copy_for_fusion(&b, qopt_operand(concat, i)));
   qopt_set_attr(concat, "placed", qopt_flag_attr(b.mlir, true));
 }
 
@@ -106,8 +137,8 @@ static bool suits_matmul(const qopt_layout *layout, int batch_rank) {
 static bool is_storable(MlirValue value) {
   MlirOperation op = qopt_producer(value);
   qopt_op_kind kind = qopt_kind(op);
-  return qopt_class(op) != QOPT_CLASS_VIEW || qopt_is_segment(op) || kind == QOPT_OP_CONCAT ||
-         kind == QOPT_OP_GATHER;
+  return qopt_class(op) != QOPT_CLASS_VIEW || qopt_is_segment(op) || qopt_is_placed(op) ||
+         kind == QOPT_OP_CONCAT || kind == QOPT_OP_GATHER;
 }
 
 static MlirValue skip_bitcasts(MlirValue value) {
@@ -163,7 +194,7 @@ static void put_operands_in_memory(qopt_context *context, MlirOperation user, cl
     qopt_layout layout = qopt_layout_of(value);
     qopt_builder b = qopt_builder_before(context, user);
     if (!can_use_in_place(user, value, &layout, claimed))
-      mlirOperationSetOperand(user, i, copy(&b, value));
+      mlirOperationSetOperand(user, i, qopt_copy_for_fusion(&b, value));
     else if (qopt_present(qopt_produced_by(layout.base, QOPT_OP_CONCAT)))
       place_concat(context, qopt_producer(layout.base));
   }
@@ -183,6 +214,12 @@ void qopt_prepare_for_fusion(qopt_context *context, MlirOperation function) {
     qopt_builder b = qopt_builder_before(context, op);
     if (!replace_if_empty(&b, op) && qopt_kind(op) == QOPT_OP_REDUCE)
       split_reduction(&b, op);
+  }
+  MlirOperation results = mlirBlockGetTerminator(body);
+  for (int i = 0; context->gpu && i < qopt_num_operands(results); i++) {
+    qopt_builder b = qopt_builder_before(context, results);
+    if (!qopt_type_problem(mlirValueGetType(qopt_operand(results, i))))
+      mlirOperationSetOperand(results, i, qopt_place_swizzled(&b, qopt_operand(results, i)));
   }
   qopt_remove_dead_ops(body);
 

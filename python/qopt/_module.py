@@ -5,6 +5,8 @@ import os
 import sys
 from typing import Any
 
+import numpy as np
+
 from qopt import _native, _tensors
 from qopt._errors import InvalidArgumentError, UnsupportedError
 from qopt._native import DLTensor, runtime
@@ -31,21 +33,34 @@ class Module:
     def __init__(self, code: Code, program: Program | None) -> None:
         self._code, self._program = code, program
         inputs = range(runtime().qopt_entry_num_inputs(code.entry))
-        outputs = range(runtime().qopt_entry_num_outputs(code.entry))
+        count = runtime().qopt_entry_num_outputs(code.entry)
         self._inputs = [runtime().qopt_entry_input(code.entry, i).contents for i in inputs]
-        self._outputs = [runtime().qopt_entry_output(code.entry, i).contents for i in outputs]
+        outputs = [runtime().qopt_entry_output(code.entry, i).contents for i in range(count)]
         self._updated = [i for i in inputs if self._inputs[i].is_updated]
+        self._formats = [
+            (runtime().qopt_format_name(spec.format).decode(), spec.rank) for spec in outputs
+        ]
+        self._is_for_gpu = code.is_for_gpu
 
     @property
     def report(self) -> Report:
         return self._code.report()
 
     def __call__(self, *arrays: Any) -> Any:
-        """Gives torch tensors if any argument is one, else NumPy arrays; several as a tuple."""
+        """Gives torch tensors if any argument is one, else NumPy arrays; several as a tuple.
+
+        Arrays on a GPU give torch tensors too, which are computed on the current stream.
+        """
+        if self._is_for_gpu and not all(isinstance(array, np.ndarray) for array in arrays):
+            from qopt._torch import gpu
+
+            if any(map(gpu.is_on_gpu, arrays)):
+                tensors = gpu.call(self._code, arrays, self._updated, self._formats)
+                return tensors[0] if len(tensors) == 1 else tensors
         entry, count = self._code.entry, len(arrays)
         borrowed = [_tensors.borrow(array) for array in arrays]
         inputs = (DLTensor * count)(*(each.tensor for each in borrowed))
-        shapes = (ctypes.c_int64 * _native.MAX_RANK * len(self._outputs))()
+        shapes = (ctypes.c_int64 * _native.MAX_RANK * len(self._formats))()
         runtime().qopt_entry_output_shapes(entry, inputs, count, shapes)
         for i in self._updated:
             if not borrowed[i].is_writable:
@@ -56,10 +71,8 @@ class Module:
 
         as_torch = any(map(_tensors.is_torch, arrays))
         results = [
-            _tensors.Result(
-                runtime().qopt_format_name(spec.format).decode(), shape[: spec.rank], as_torch
-            )
-            for spec, shape in zip(self._outputs, shapes, strict=True)
+            _tensors.Result(name, shape[:rank], as_torch)
+            for (name, rank), shape in zip(self._formats, shapes, strict=True)
         ]
         outputs = (DLTensor * len(results))(*(result.tensor for result in results))
         _call_on_torch_threads(entry, inputs, count, outputs, len(results))
@@ -93,9 +106,9 @@ def read(model: Any, options: Options) -> tuple[Program, object]:
 def compile(model: Any, *, entry: str | None = None, **options: Any) -> Module:
     """Compiles a .pt2, .onnx or .mlir file or a torch.export.ExportedProgram, or loads a .so.
 
-    `entry` names the function to call, by default the first. The options are `cpu`, `disable`
-    (the names of rewrites to turn off), `follow_autocast` (recipes for callers to choose from)
-    and `reference` (run on the reference evaluator).
+    `entry` names the function to call, by default the first. The options are `cpu`, `gpu`,
+    `disable` (the names of rewrites to turn off), `follow_autocast` (recipes for callers to
+    choose from) and `reference` (run on the reference evaluator).
 
     The module has the weights as they are now: later changes to the model do not reach it.
     """

@@ -92,8 +92,14 @@ _RUNTIME: _Prototypes = {
     "qopt_entry_size_name": (c_char_p, c_void_p, c_int),
     "qopt_entry_output_shapes": (_Status, c_void_p, c_void_p, c_int, c_void_p),
     "qopt_entry_call": (_Status, c_void_p, c_void_p, c_int, c_void_p, c_int),
-    # Its caller tests the status, and passes nothing that needs converting.
+    "qopt_module_gpu": (c_int, c_void_p),
+    "qopt_gpu_architecture": (_Status, c_int, c_void_p),
+    "qopt_entry_workspace_bytes": (_Status, c_void_p, c_void_p, c_int, c_void_p),
+    "qopt_entry_workspace_bytes_unchecked": (_Status, c_void_p, c_char_p, c_void_p),
+    "qopt_entry_launch": (_Status, c_void_p, c_void_p, c_int, c_void_p, c_int, c_char_p),
+    # Their callers test the status, and pass nothing that needs converting.
     "qopt_entry_call_unchecked": (c_int,),
+    "qopt_entry_launch_unchecked": (c_int,),
 }
 _COMPILER: _Prototypes = {
     "qopt_program_create": (_Status, c_void_p),

@@ -24,6 +24,8 @@ class Options:
     follow_autocast: Iterable[Any] = ()
     reference: bool = False
     strict: bool = False
+    gpu: bool | str | None = None
+    """An architecture, or True for the first GPU's. The backend chooses by the tensors."""
 
     @classmethod
     def parse(cls, options: Mapping[str, Any]) -> "Options":
@@ -42,6 +44,10 @@ class Code:
         self._module, self._owner = module, owner
         weakref.finalize(self, runtime().qopt_module_unload, module).atexit = False
         self.entry = _native.created(runtime().qopt_module_entry, module, entry and entry.encode())
+
+    @property
+    def is_for_gpu(self) -> bool:
+        return bool(runtime().qopt_module_gpu(self._module))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], entry: str | None) -> "Code":
@@ -66,6 +72,8 @@ class Program:
         weakref.finalize(self, compiler().qopt_program_destroy, self._handle).atexit = False
         if options.cpu is not None:
             self._set("cpu", options.cpu)
+        if options.gpu:
+            self._set("gpu", "native" if options.gpu is True else options.gpu)
         for rewrite in options.disable:
             self._set("disable", rewrite)
         for recipe in options.follow_autocast:

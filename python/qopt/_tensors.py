@@ -75,6 +75,15 @@ def _describe(
 _describe_again = functools.lru_cache(maxsize=1024)(_describe)
 
 
+def describe_dense(tensor: Any, device_type: int, device_id: int) -> DLTensor:
+    """A contiguous torch tensor on any device."""
+    if hasattr(tensor, "__tensor_flatten__") or _dlpack_type(tensor.dtype).bits == 4:
+        raise InvalidArgumentError("a tensor on a GPU must be a plain one, of whole bytes")
+    description = _describe(tensor.data_ptr(), tensor.dtype, tensor.shape, None)
+    description.device_type, description.device_id = device_type, device_id
+    return description
+
+
 def _pack(codes: npt.NDArray[np.uint8], dtype: object) -> Borrowed:
     """NumPy and torch give each 4-bit element a byte; qopt packs two into one."""
     even = np.append(codes & 15, np.zeros(codes.size % 2, np.uint8))
@@ -85,7 +94,9 @@ def _pack(codes: npt.NDArray[np.uint8], dtype: object) -> Borrowed:
 def _borrow_torch(tensor: Any) -> Borrowed:
     torch = sys.modules["torch"]
     if not tensor.is_cpu or tensor.layout != torch.strided or hasattr(tensor, "__tensor_flatten__"):
-        raise InvalidArgumentError("a tensor must be a plain strided one, in CPU memory")
+        raise InvalidArgumentError(
+            "a tensor must be a plain strided one, in CPU memory unless `gpu` is set"
+        )
     if _dlpack_type(tensor.dtype).bits == 4:
         return _pack(tensor.view(torch.uint8).numpy(), tensor.dtype)
     plain = tensor.resolve_neg()

@@ -137,7 +137,7 @@ def _compile(
     def lower(traced: GraphModule, static: Collection[int], is_guarded: bool) -> _Function:
         def make_host() -> Host:
             parsed = Options.parse(options)
-            if parsed.cpu or parsed.disable:
+            if parsed.cpu or parsed.disable or isinstance(parsed.gpu, str):
                 Program(parsed)  # Checks them, even if nothing turns out to need compiling.
             return Host(traced, parsed, static, is_guarded)
 
@@ -188,7 +188,7 @@ def backend(
     options: Mapping[str, Any] | None = None,
     mode: str | None = None,
 ) -> _Function:
-    """The options are `strict`, `cpu`, `disable` and `reference`. Inductor's modes are ignored."""
+    """The options are `strict`, `cpu`, `gpu`, `disable` and `reference`. Modes are ignored."""
     return _compile(graph, example_inputs, options or {})
 
 

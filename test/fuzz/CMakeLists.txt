@@ -3,12 +3,15 @@
 get_property(components GLOBAL PROPERTY QOPT_COMPONENTS)
 add_executable(qopt-fuzz $<TARGET_OBJECTS:qopt>
   faults.c generator.c graph.c main.c shrink.c trial.c
-  layer_steps.c math_steps.c product_steps.c quantizer_steps.c view_steps.c)
+  layer_steps.c math_steps.c product_steps.c quantizer_steps.c tile_steps.c view_steps.c)
 target_link_libraries(qopt-fuzz PRIVATE ${components})
 target_link_options(qopt-fuzz PRIVATE LINKER:--gc-sections
   LINKER:--wrap=qopt_entry_call,--wrap=qopt_entry_output_shapes
   LINKER:--wrap=emit_narrow,--wrap=qopt_widened_from)
 add_test(NAME fuzz COMMAND qopt-fuzz --count 96) # Sixteen for each instruction set.
+add_test(NAME fuzz.gpu COMMAND qopt-fuzz --gpu all --count 64)
+set_tests_properties(fuzz.gpu PROPERTIES
+                     ENVIRONMENT "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/test/gpu/standin;STANDIN_GPUS=100")
 
 # Built on request. It has its own copy of the readers, compiled for libFuzzer and the sanitizers.
 add_executable(qopt-fuzz-readers EXCLUDE_FROM_ALL readers.c ../../runtime/descriptor.c)

@@ -295,8 +295,30 @@ static void finish(generator *g) {
   arrfree(results);
 }
 
-graph graph_generate(uint64_t seed) {
-  generator state = {.state = seed * 0xD1342543DE82EF95}, *g = &state;
+/// Each graph leans towards one family, so that long chains of every kind occur.
+static void grow(generator *g) {
+  const step *families[] = {math_steps, view_steps, quantizer_steps, product_steps};
+  const step *favourite = families[below(g, QOPT_COUNT(families))];
+  if (one_in(g, 8))
+    take_step(g, layer_steps);
+  for (int64_t left = 1 + below(g, favourite == product_steps ? 4 : 12); left > 0; left--)
+    take_step(g, one_in(g, 2) ? favourite : families[ONE_OF(g, int, 0, 0, 0, 1, 1, 1, 2, 2, 3)]);
+  if (one_in(g, 16))
+    take_step(g, layer_steps);
+}
+
+static void grow_for_gpu(generator *g) {
+  const step *families[] = {math_steps, view_steps, quantizer_steps};
+  const step *favourite = families[below(g, QOPT_COUNT(families))];
+  bool has_tiles = one_in(g, 4);
+  if (has_tiles)
+    take_step(g, tile_steps);
+  for (int64_t left = has_tiles ? below(g, 3) : 1 + below(g, 12); left > 0; left--)
+    take_step(g, one_in(g, 2) ? favourite : families[below(g, QOPT_COUNT(families))]);
+}
+
+graph graph_generate(uint64_t seed, const char *gpu) {
+  generator state = {.graph.gpu = gpu, .state = seed * 0xD1342543DE82EF95}, *g = &state;
   static MlirContext mlir; // Loading the dialects takes longer than making a graph.
   if (!qopt_present(mlir))
     mlir = mlirContextCreateWithThreading(false);
@@ -318,15 +340,7 @@ graph graph_generate(uint64_t seed) {
   qopt_builder in_module = qopt_builder_at_end(g->graph.context, qopt_body(g->graph.module), loc);
   qopt_builder body = qopt_function_begin(&in_module, "main");
   g->b = &body;
-  // Each graph leans towards one family, so that long chains of every kind occur.
-  const step *families[] = {math_steps, view_steps, quantizer_steps, product_steps};
-  const step *favourite = families[below(g, QOPT_COUNT(families))];
-  if (one_in(g, 8))
-    take_step(g, layer_steps);
-  for (int64_t left = 1 + below(g, favourite == product_steps ? 4 : 12); left > 0; left--)
-    take_step(g, one_in(g, 2) ? favourite : families[ONE_OF(g, int, 0, 0, 0, 1, 1, 1, 2, 2, 3)]);
-  if (one_in(g, 16))
-    take_step(g, layer_steps);
+  (gpu ? grow_for_gpu : grow)(g);
   finish(g);
   arrfree(g->values);
   return g->graph;

@@ -75,7 +75,8 @@ typedef struct step {
 } step;
 
 /// Each table ends with a weight of 0.
-extern const step math_steps[], view_steps[], quantizer_steps[], product_steps[], layer_steps[];
+extern const step math_steps[], view_steps[], quantizer_steps[], product_steps[], layer_steps[],
+    tile_steps[];
 
 MlirValue any_view_of(generator *g, MlirValue x);
 MlirValue any_arithmetic_on(generator *g, MlirValue x);

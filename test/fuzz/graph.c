@@ -85,8 +85,11 @@ void graph_write_test(const graph *g, FILE *file) {
     write_file_options(g, "output", file);
   }
   const char *cap = getenv("QOPT_MAX_ISA");
-  fprintf(file, "// RUN: env QOPT_MAX_ISA=%s qopt-run %%s --check --cpu %s --threads %d",
-          cap ? cap : "", qopt_isa_name(g->cpu), g->threads);
+  if (g->gpu)
+    fprintf(file, "// RUN: %%standin qopt-run %%s --check --gpu %s", g->gpu);
+  else
+    fprintf(file, "// RUN: env QOPT_MAX_ISA=%s qopt-run %%s --check --cpu %s --threads %d",
+            cap ? cap : "", qopt_isa_name(g->cpu), g->threads);
   write_file_options(g, "input", file);
   char *text = graph_print(&test);
   fputs(text, file);

@@ -12,12 +12,14 @@ typedef struct graph {
   void **inputs; ///< stb_ds array, one for each argument.
   qopt_sizes sizes;
   int64_t size_values[QOPT_MAX_SIZES];
-  qopt_isa cpu; ///< What to generate code for.
+  qopt_isa cpu;    ///< What to generate code for.
+  const char *gpu; ///< If set, the code is for this GPU instead.
   int threads;
 } graph;
 
-/// The same seed gives the same graph, for one build of the generator.
-graph graph_generate(uint64_t seed);
+/// The same seed gives the same graph, for one build of the generator. For a `gpu`, the graph has
+/// only ops that one can run.
+graph graph_generate(uint64_t seed, const char *gpu);
 graph graph_copy(const graph *g);
 void graph_free(graph *g);
 

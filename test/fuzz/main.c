@@ -21,12 +21,14 @@ static const char usage[] =
     "  --count N      Stop after N graphs (default 1000)\n"
     "  --seconds N    Start no batch of graphs after N seconds\n"
     "  --save FOLDER  Shrink each failure, and write it there as a lit test\n"
+    "  --gpu NAME     Compile for a GPU, or with 'all' for each in turn, and run on the first\n"
     "  --inject KIND  Break the compiler's 'rounding' or a 'fold', and stop at the first "
     "mismatch\n";
 
 typedef struct campaign {
   uint64_t next, end; ///< Seeds.
   const char *folder;
+  const char *gpu;
   outcome last;
   int64_t totals[CRASHED + 1];
 } campaign;
@@ -35,10 +37,15 @@ static void limit_isa(uint64_t seed) {
   setenv("QOPT_MAX_ISA", qopt_isa_name((qopt_isa)(seed / SEEDS_PER_ISA % QOPT_ISA_COUNT)), 1);
 }
 
+static const char *gpu_for(const campaign *c) {
+  static const char *const all[] = {"sm_80", "sm_89", "sm_90", "sm_100"};
+  return c->gpu && strcmp(c->gpu, "all") == 0 ? all[c->next % QOPT_COUNT(all)] : c->gpu;
+}
+
 /// Runs seeds until one fails, which stays `next`, or the instruction set changes.
 static void run_batch(campaign *c) {
   do {
-    graph g = graph_generate(c->next);
+    graph g = graph_generate(c->next, gpu_for(c));
     c->last = run_trial(&g);
     graph_free(&g);
     if (c->last.verdict != PASSED)
@@ -49,7 +56,7 @@ static void run_batch(campaign *c) {
 }
 
 static void save_failure(campaign *c) {
-  graph g = graph_generate(c->next);
+  graph g = graph_generate(c->next, gpu_for(c));
   shrink(&g, &c->last);
   qopt_label path = qopt_labelf("%s/seed-%" PRIu64 ".mlir", c->folder, c->next);
   FILE *file = fopen(path.text, "w");
@@ -105,13 +112,11 @@ static uint64_t parse_number(const char *text) {
 }
 
 int main(int argc, char **argv) {
-  static const struct option options[] = {{"seed", required_argument, NULL, 's'},
-                                          {"count", required_argument, NULL, 'c'},
-                                          {"seconds", required_argument, NULL, 't'},
-                                          {"save", required_argument, NULL, 'o'},
-                                          {"inject", required_argument, NULL, 'i'},
-                                          {"help", no_argument, NULL, 'h'},
-                                          {0}};
+  static const struct option options[] = {
+      {"seed", required_argument, NULL, 's'},    {"count", required_argument, NULL, 'c'},
+      {"seconds", required_argument, NULL, 't'}, {"save", required_argument, NULL, 'o'},
+      {"inject", required_argument, NULL, 'i'},  {"gpu", required_argument, NULL, 'g'},
+      {"help", no_argument, NULL, 'h'},          {0}};
   campaign *c = shared_memory(sizeof *c);
   uint64_t count = 1000, seconds = INT32_MAX;
   for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
@@ -121,6 +126,8 @@ int main(int argc, char **argv) {
       *(option == 's' ? &c->next : option == 'c' ? &count : &seconds) = parse_number(optarg);
     else if (option == 'o')
       c->folder = optarg;
+    else if (option == 'g')
+      c->gpu = optarg;
     else if (option == 'i' && (!strcmp(optarg, "rounding") || !strcmp(optarg, "fold")))
       injected_fault = strcmp(optarg, "fold") == 0 ? UNSOUND_FOLD : WRONG_ROUNDING;
     else

@@ -132,6 +132,8 @@ static void collect(void *lines, const char *data, size_t size) {
 
 static qopt_status check(const graph *g, qopt_program *program, char **lines) {
   QOPT_TRY(qopt_program_set_option(program, "cpu", qopt_isa_name(g->cpu)));
+  if (g->gpu)
+    QOPT_TRY(qopt_program_set_option(program, "gpu", g->gpu));
   char *text = graph_print(g);
   qopt_status status = qopt_program_read(program, QOPT_INPUT_MLIR, "graph", text, strlen(text));
   arrfree(text);

@@ -17,3 +17,17 @@ func.func @slice(%x: tensor<?xf32, ["n"]>, %all: tensor<16xf32>) -> tensor<?xf32
   %y = arith.addf %x, %part : tensor<?xf32, ["n"]>
   return %y : tensor<?xf32, ["n"]>
 }
+
+// With n = 2^21 the cube has 2^63 elements, a number that wraps around in 64 bits.
+// RUN: qopt-run %s --entry cube --size n=8 --check
+// RUN: not qopt-run %s --entry cube --size n=2097152 2>&1 | FileCheck %s --check-prefix=CUBE
+// RUN: not qopt-run %s --entry cube --size n=2097152 --disable-rewrite=fuse 2>&1 \
+// RUN:   | FileCheck %s --check-prefix=CUBE
+!cube = tensor<?x?x?xf32, ["n", "n", "n"]>
+func.func @cube(%x: tensor<?x1x1xf32, ["n"]>) -> tensor<1x1x1xf32> {
+  // CUBE: run_time_errors.mlir:{{.*}} cannot allocate a tensor of 9.22e+18 elements
+  %cube = "qopt.broadcast"(%x) {block = array<i64: 1, 0, 0>} : (tensor<?x1x1xf32, ["n"]>) -> !cube
+  %squares = arith.mulf %cube, %cube : !cube
+  %y = "qopt.reduce"(%squares) {kind = "max", block = array<i64: 0, 0, 0>} : (!cube) -> tensor<1x1x1xf32>
+  return %y : tensor<1x1x1xf32>
+}

@@ -1,12 +1,14 @@
-"""Generated casts and functions against ml_dtypes and f64, under each instruction set."""
+"""Generated casts and functions against ml_dtypes and f64, for each instruction set and GPU."""
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import qopt
+from gpu_support import load_standin
 
 LEVELS = {"portable": "sse2", "avx2": "avx2", "avx512": "avx512vl", "avx512-bf16": "avx512_bf16"}
+GPUS = ["sm_80", "sm_90", "sm_100"]  # Without casts, with those for FP8, and with FP4's too.
 FORMATS = {
     "f8E4M3FN": ml_dtypes.float8_e4m3fn,
     "f8E5M2": ml_dtypes.float8_e5m2,
@@ -24,12 +26,12 @@ ALL_F16 = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
-@pytest.fixture(params=["reference", *LEVELS])
+@pytest.fixture(params=["reference", *LEVELS, *GPUS])
 def build(request, tmp_path):
     """Compiles a function of one vector. The VNNI levels generate the same code as these."""
     level = request.param
     with open("/proc/cpuinfo") as cpu:
-        if level != "reference" and LEVELS[level] not in cpu.read().split():
+        if level in LEVELS and LEVELS[level] not in cpu.read().split():
             pytest.skip(f"this CPU lacks {level}")
 
     def compile_text(source, lines, results):
@@ -42,7 +44,9 @@ def build(request, tmp_path):
         )
         if level == "reference":
             return qopt.compile(path, reference=True)
-        module = qopt.compile(path, cpu=level)
+        if level in GPUS:
+            load_standin()
+        module = qopt.compile(path, **{"gpu" if level in GPUS else "cpu": level})
         assert all(k["impl"].endswith(level) for k in module.report.to_dict()["kernels"])
         return module
 

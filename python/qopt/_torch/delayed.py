@@ -32,6 +32,7 @@ class ScalingState:
     def __init__(self) -> None:
         self.is_pending = False
         """Whether the open region has used it."""
+        self.data = torch.empty(0, device="cpu")
         self.load(None)
 
     @property
@@ -54,7 +55,9 @@ class ScalingState:
                 f"a scaling state is a float32 vector, not {saved.dtype} {list(saved.shape)}"
             )
         with torch.inference_mode(False):
-            self.data = torch.zeros(max(len(saved), 2 + room), dtype=torch.float32, device="cpu")
+            self.data = torch.zeros(
+                max(len(saved), 2 + room), dtype=torch.float32, device=self.data.device
+            )
         self.data[: len(saved)] = saved
 
 

@@ -61,7 +61,9 @@ class _Graph:
         return {{bool: "as_bool", int: "as_int", str: "as_string"}[type(value)]: value}
 
 
-def compile_operator(name: str, arguments: Mapping[str, Any], results: Sequence[Spec]) -> Module:
+def compile_operator(
+    name: str, arguments: Mapping[str, Any], results: Sequence[Spec], gpu: str | None
+) -> Module:
     """The module takes the tensors among `arguments`, in their order."""
     graph = _Graph()
     inputs = [{"name": key, "arg": graph.argument(value)} for key, value in arguments.items()]
@@ -75,6 +77,6 @@ def compile_operator(name: str, arguments: Mapping[str, Any], results: Sequence[
         "tensor_values": graph.tensors,
     }
     model = {"schema_version": {"major": 8}, "graph_module": {"graph": body, "signature": {}}}
-    program = Program(Options())
+    program = Program(Options(gpu=gpu))
     program.read_aten(f"qopt.{name}", json.dumps(model), {})
     return Module(program.finish(), None)

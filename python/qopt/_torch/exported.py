@@ -53,6 +53,7 @@ def _read(
     for name, weight in stored.items():
         if is_traceable_wrapper_subclass(weight):
             raise UnsupportedError(f"'{name}' is a {type(weight).__name__}, not a plain tensor")
+    stored = {name: weight.cpu() if weight.is_cuda else weight for name, weight in stored.items()}
     specs = {
         "input_specs": [_spec(spec) for spec in signature.input_specs],
         "output_specs": [_spec(spec) for spec in signature.output_specs],

@@ -13,7 +13,7 @@ from torch import fx
 from qopt._errors import UnsupportedError
 from qopt._program import Options
 from qopt._report import Report, merge
-from qopt._torch import partition, serialize, sizes
+from qopt._torch import partition, placement, serialize, sizes
 from qopt._torch.segment import Segment
 from qopt._torch.sizes import value_of
 
@@ -101,7 +101,8 @@ class Host:
                 node.replace_all_uses_with(node.all_input_nodes[0])
 
         builder = _Builder(graph)
-        ours, reasons, pinned = partition.find_support(nodes, builder.hints)
+        options, elsewhere = placement.place(nodes, options)
+        ours, reasons, pinned = partition.find_support(nodes, builder.hints, elsewhere)
         self.fallbacks = [serialize.fallback(it, reasons[it]) for it in nodes if it in reasons]
         if reasons and options.strict:
             lines = [f"{f['op']} at '{f['node']}': {f['reason']}" for f in self.fallbacks]
@@ -114,6 +115,8 @@ class Host:
         inputs = graph.find_nodes(op="placeholder")
         weights = {inputs[i] for i in static} | {*graph.find_nodes(op="get_attr", sort=False)}
         weights -= {node.all_input_nodes[0] for node in filter(partition.is_mutation, nodes)}
+        if options.gpu:  # Nothing is packed there, so weights gain nothing by being compiled in.
+            weights = set()
         self._segments: list[Segment] = []
         for step in partition.schedule(nodes, graph.output_node(), ours, builder.hints):
             if isinstance(step, fx.Node):

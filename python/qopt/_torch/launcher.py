@@ -27,10 +27,10 @@ from torch.fx import Node, map_arg
 from qopt import _native
 from qopt._errors import InvalidArgumentError, UnsupportedError
 from qopt._program import Code
-from qopt._torch import sizes
+from qopt._torch import gpu, placement, sizes
 from qopt._torch.partition import Piece
-from qopt._torch.sizes import Pins, python_source, value_of
-from qopt._torch.weights import Stamp, Stamps, extent
+from qopt._torch.sizes import Pins, extent, python_source, value_of
+from qopt._torch.weights import Stamp, Stamps
 
 Launch = Callable[..., tuple[torch.Tensor, ...] | None]
 """Takes a piece's sizes, then its inputs. Gives None if its code does not apply to them, and raises
@@ -65,7 +65,7 @@ def _conform(
         or all(a == b or n == 1 for a, b, n in zip(actual, strides, shape, strict=True))
     ):
         return tensor
-    copy: torch.Tensor = _empty(shape, strides, dtype)
+    copy = tensor.new_empty_strided(shape, strides, dtype=dtype)
     # An axis that was traced as expanded takes its one element once.
     once = tuple(slice(None if stride else 1) for stride in strides)
     copy[once] = tensor[once]
@@ -84,8 +84,9 @@ def _fresh_strides(tensor: torch.Tensor, pins: Pins) -> list[Any]:
 
 
 class _Writer:
-    def __init__(self, pins: Pins) -> None:
-        self.pins = pins
+    def __init__(self, pins: Pins, is_for_gpu: bool) -> None:
+        self.pins, self.is_for_gpu = pins, is_for_gpu
+        self.last_lines: list[str] = []
         self.lines: list[str] = []
         self.names: dict[str, Any] = {}
 
@@ -121,11 +122,23 @@ class _Writer:
         layout = self.layout(name, tensor, sizes.strides_of(tensor, self.pins))
         self.lines.append(f"{name} = conform({name}, {layout})")
 
+    def align(self, name: str, is_written: bool) -> None:
+        """A GPU reads a view that starts at an odd place through a copy."""
+        self.lines += [
+            f"if ({name}_given := {name}).data_ptr() % {gpu.ALIGNMENT}:",
+            f"    {name} = aligned({name})",
+        ]
+        if is_written:
+            self.last_lines += [
+                f"if {name} is not {name}_given:",
+                f"    {name}_given.data.copy_({name})",
+            ]
+
     def allocate(self, name: str, tensor: torch.Tensor) -> None:
         layout = self.layout(name, tensor, _fresh_strides(tensor, self.pins))
         self.lines.append(f"{name} = empty({layout})")
         size = math.prod(sizes.shape_of(tensor, self.pins)) * tensor.element_size()
-        if not isinstance(size, int) or size >= _HUGE_PAGE_BYTES:
+        if not self.is_for_gpu and (not isinstance(size, int) or size >= _HUGE_PAGE_BYTES):
             self.lines += [
                 f"if {python_source(size)} >= {_HUGE_PAGE_BYTES}:",
                 f"    advise({name}.data_ptr(), {name}.nbytes)",
@@ -144,7 +157,7 @@ def write(
     weights = stamps.of
     inputs = {node: f"t{i}" for i, node in enumerate(piece.inputs)}
     results = {node: f"r{i}" for i, node in enumerate(piece.outputs)}
-    writer = _Writer(pins)
+    writer = _Writer(pins, code.is_for_gpu)
     writer.guard_sizes(piece, negative)
     for node, stamp in weights.items():
         writer.guard_weight(inputs[node], stamp)
@@ -153,6 +166,8 @@ def write(
     for node, name in inputs.items():
         if node not in weights and node not in trusted:
             writer.conform(name, value_of(node))
+        if code.is_for_gpu:
+            writer.align(name, node in piece.mutated)
     for node, name in results.items():
         writer.allocate(name, value_of(node))
 
@@ -171,6 +186,7 @@ def write(
         f"status = call(entry, pack_buffers({pointers}), {packed_sizes})",
         "if status:",
         "    check(status)",
+        *writer.last_lines,
         f"return ({''.join(f'{name}, ' for name in results.values())})",
     ]
     scope: dict[str, Any] = writer.names | {
@@ -191,6 +207,8 @@ def write(
         "with_data": _with_data,
         "UnsupportedError": UnsupportedError,
     }
+    if code.is_for_gpu:
+        scope |= gpu.launcher_names(code, placement.gpu_of(piece.nodes))
     exec("\n    ".join(lines), scope)
     launch: Launch = scope.pop("launch")
     return launch
@@ -209,7 +227,7 @@ def in_pytorch(piece: Piece, pins: Pins) -> Launch:
         def value(node: Node) -> Any:
             return values[node] if node in values else sizes.expression(value_of(node), pins)
 
-        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+        with torch.no_grad(), torch._C._DisableAutocast():
             for node in piece.nodes:
                 args, kwargs = map_arg((node.args, node.kwargs), value)
                 values[node] = node.target(*args, **kwargs)  # type: ignore[operator]

@@ -133,6 +133,22 @@ class AutocastLayer(AlwaysCalled):
         self._factories = _Factories()
         with torch.inference_mode(False):
             self._steps = torch.zeros((), dtype=torch.int64, device="cpu")
+        self._follow_weight()
+
+    def _follow_weight(self) -> None:
+        """Moves the state to the weight's device. On "meta" it would lose its values."""
+        device = next(self.parameters(), self._steps).device
+        if device.type == "meta":
+            return
+        with torch.inference_mode(False):
+            self._steps = self._steps.to(device)
+            for state in self.scaling.values():
+                state.data = state.data.to(device)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        self._follow_weight()
+        return self
 
     def _quantizers(self, region: AutocastState) -> list[Quantizer]:
         recipe: Any = region.recipe
@@ -222,8 +238,9 @@ class AutocastLayer(AlwaysCalled):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         for role, state in self.scaling.items():
             state.load(state_dict.pop(f"{prefix}scaling_{role}", None))
-        self._steps.fill_(state_dict.pop(f"{prefix}rounding_steps", 0))
+        self._steps.fill_(int(state_dict.pop(f"{prefix}rounding_steps", 0)))
         super()._load_from_state_dict(state_dict, prefix, *rest)
+        self._follow_weight()
 
 
 class Linear(AutocastLayer, nn.Linear):

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from qopt import _descriptors, _tensors
 from qopt._module import Module
+from qopt._torch import gpu, gpu_products
 from qopt._torch.eager import Size, Spec, compile_operator
 
 _library = torch.library.Library("qopt", "DEF")
@@ -25,14 +26,21 @@ _Signature = tuple[dict[str, Any], list[Spec]]
 def _define(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
     name = _library.define(schema, tags=torch.Tag.pt2_compliant_tag)
     _library.impl(name, run, "CPU")
+    _library.impl(name, run, "CUDA")
     _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
     torch.library.register_fake(f"qopt::{name}", fake, lib=_library)
     return getattr(torch.ops.qopt, name).default
 
 
 @functools.lru_cache(maxsize=512)
-def _compiled(name: str, signature: Callable[..., _Signature], *key: Any) -> Module:
-    return compile_operator(name, *signature(*key))
+def _compiled(name: str, signature: Callable[..., _Signature], key: Any, target: Any) -> Module:
+    return compile_operator(name, *signature(*key), target)
+
+
+def _run(name: str, signature: Callable[..., _Signature], key: Any, *tensors: Tensor | None) -> Any:
+    """Calls the code for `signature(*key)` on the device that the tensors are on."""
+    present = [tensor for tensor in tensors if tensor is not None]
+    return _compiled(name, signature, key, gpu.target_for(present))(*present)
 
 
 def _rows(count: int, columnwise: bool, *quantizers: str) -> _Rows:
@@ -57,10 +65,6 @@ def _spec(tensor: Tensor | None) -> Spec | None:
     return None if tensor is None else Spec(tensor.dtype, tuple(tensor.shape))
 
 
-def _present(*tensors: Tensor | None) -> list[Tensor]:
-    return [tensor for tensor in tensors if tensor is not None]
-
-
 # ---- Quantizing ----
 
 
@@ -75,7 +79,7 @@ def _amax_signature(x: Spec, quantizer: str, columnwise: bool) -> _Signature:
 
 def _amax(x: Tensor, quantizer: str, columnwise: bool) -> Any:
     source = _source(x, quantizer, columnwise)
-    return _compiled("amax", _amax_signature, source, quantizer, columnwise)(x)
+    return _run("amax", _amax_signature, (source, quantizer, columnwise), x)
 
 
 amax = _define(
@@ -96,7 +100,7 @@ def _quantize(
     x: Tensor, quantizer: str, columnwise: bool, given: Tensor | None, step: Tensor | None
 ) -> list[Tensor]:
     key = _source(x, quantizer, columnwise), quantizer, columnwise, _spec(given), _spec(step)
-    return list(_compiled("quantize", _quantize_signature, *key)(*_present(x, given, step)))
+    return list(_run("quantize", _quantize_signature, key, x, given, step))
 
 
 def _fake_quantize(x: Tensor, quantizer: str, columnwise: bool, *_: Any) -> list[Tensor]:
@@ -115,7 +119,7 @@ quantize = _define(
 
 
 def _dequantize_signature(
-    quantizer: str, columnwise: bool, rows: _Rows, columns: int
+    quantizer: str, columnwise: bool, rows: _Rows, columns: int, dtype: torch.dtype
 ) -> _Signature:
     parts = parts_of(quantizer, columnwise, rows, columns)
     arguments = {
@@ -124,12 +128,18 @@ def _dequantize_signature(
         "columnwise": columnwise,
         "columns": columns,
     }
-    return arguments, [Spec(torch.float32, (rows, columns))]
+    return arguments, [Spec(dtype, (rows, columns))]
 
 
-def _dequantize(parts: Sequence[Tensor], quantizer: str, columnwise: bool, columns: int) -> Any:
-    key = quantizer, columnwise, _rows(len(parts[0]), columnwise, quantizer), columns
-    return _compiled("dequantize", _dequantize_signature, *key)(*parts)
+def _dequantize(
+    parts: Sequence[Tensor],
+    quantizer: str,
+    columnwise: bool,
+    columns: int,
+    dtype: torch.dtype = torch.float32,
+) -> Any:
+    key = quantizer, columnwise, _rows(len(parts[0]), columnwise, quantizer), columns, dtype
+    return _run("dequantize", _dequantize_signature, key, *parts)
 
 
 dequantize = _define(
@@ -176,6 +186,13 @@ def _matmul(
     bias: Tensor | None,
     dtype: torch.dtype,
 ) -> Any:
+    if target := gpu.target_for([*a, *b]):
+        operands = gpu_products.operands_of(
+            a, a_quantizer, a_columns, b, b_quantizer, b_columns, gemm
+        )
+        method = gpu_products.choose(*operands, target, a[0].device)
+        with torch.autocast(a[0].device.type, enabled=False):
+            return gpu_products.multiply(method, *operands, bias, dtype, _dequantize)
     m, other = a[0].shape[0], b[0].shape[0]
     rows: tuple[_Rows, _Rows] = m, other
     if gemm != "wgrad":
@@ -184,7 +201,7 @@ def _matmul(
         rows = (shared := _rows(m, True, a_quantizer, b_quantizer)), shared
     left, right = Spec(a[0].dtype, (rows[0], a_columns)), Spec(b[0].dtype, (rows[1], b_columns))
     key = left, a_quantizer, right, b_quantizer, gemm, _spec(bias), dtype
-    return _compiled("matmul", _matmul_signature, *key)(*_present(*a, *b, bias))
+    return _run("matmul", _matmul_signature, key, *a, *b, bias)
 
 
 def _fake_matmul(

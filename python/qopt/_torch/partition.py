@@ -2,7 +2,7 @@
 
 import collections
 import dataclasses
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import sympy
@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from qopt._errors import Error
 from qopt._program import Options, Program
-from qopt._torch import serialize, sizes
+from qopt._torch import placement, serialize, sizes
 from qopt._torch.serialize import is_item
 from qopt._torch.sizes import Pins, value_of
 
@@ -92,7 +92,7 @@ def _piece_to_try(nodes: Collection[Node]) -> Piece:
 
 def _refusals(piece: Piece, pins: Pins, hints: Pins) -> dict[Node, str]:
     """An error that names no node is left to the segment, which meets it again."""
-    program = Program(Options())
+    program = Program(Options(gpu=placement.architecture_of(piece.nodes)))
     try:
         program.read_aten("graph", piece.to_json(pins, hints), {})
     except Error:
@@ -143,11 +143,12 @@ def _needing_their_storage(nodes: Sequence[Node], candidates: Collection[Node]) 
 
 
 def find_support(
-    nodes: Sequence[Node], hints: Pins
+    nodes: Sequence[Node], hints: Pins, elsewhere: Mapping[Node, str]
 ) -> tuple[set[Node], dict[Node, str], set[sympy.Symbol]]:
     """Gives qopt's nodes, the reasons for the others, and the sizes that qopt needs fixed.
 
-    `hints` has an example value for each size that the graph's inputs give.
+    `hints` has an example value for each size that the graph's inputs give. `elsewhere` has the
+    reasons for the nodes that cannot run on the graph's device.
     """
     candidates: dict[Node, None] = {}
     reasons: dict[Node, str] = {}
@@ -155,6 +156,8 @@ def find_support(
         if is_item(node):
             if _first_input(node) in candidates and _is_tensor(node):
                 candidates[node] = None
+        elif node in elsewhere and not is_known_size(node, hints):
+            reasons[node] = elsewhere[node]
         elif not sizes.symbols_in([node, *node.all_input_nodes]) <= hints.keys():
             if any(map(_has_tensors, [node, *node.all_input_nodes])):
                 reasons[node] = "a size or a number in it depends on a tensor's values"

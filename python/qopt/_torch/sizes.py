@@ -54,6 +54,14 @@ def strides_of(tensor: torch.Tensor, pins: Pins | None = None) -> list[Any]:
     return [s if isinstance(s, int) else _if_not_empty(s) for s in strides]
 
 
+def extent(tensor: torch.Tensor) -> int:
+    """The bytes of a real tensor from its first element to the end of its last."""
+    if tensor.is_contiguous():
+        return tensor.nbytes
+    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+    return (last + 1) * tensor.element_size()
+
+
 def memory_order(tensor: torch.Tensor) -> list[int] | None:
     """The axes from the slowest to the fastest, if the elements have no gaps and no overlap."""
     shape, strides = shape_of(tensor), strides_of(tensor)

@@ -20,7 +20,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from qopt import _native
 from qopt._torch.partition import name_of
-from qopt._torch.sizes import value_of
+from qopt._torch.sizes import extent, value_of
 
 _SMALL_BYTES = 4 << 10
 _VECTOR_BYTES = 256 << 10
@@ -40,14 +40,6 @@ _BATCHED_PRODUCTS = {"bmm": (0, 1), "baddbmm": (1, 2)}
 
 Span = tuple[int, int]
 """An address and a number of bytes."""
-
-
-def extent(tensor: Tensor) -> int:
-    """The bytes from its first element to the end of its last."""
-    if tensor.is_contiguous():
-        return tensor.nbytes
-    last = sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
-    return (last + 1) * tensor.element_size()
 
 
 # ---- What to compile in ----

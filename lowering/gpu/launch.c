@@ -1,0 +1,78 @@
+// The CPU's side of a GPU module: each fused kernel is one call of qopt_gpu_launch.
+#include "dialect/kernel.h"
+#include "lowering/entry.h"
+#include "lowering/gpu/nvvm.h"
+
+void qopt_begin_gpu_module(qopt_module_writer *module) {
+  qopt_emitter *host = &module->e;
+  MlirOperation kernels = qopt_build_op(
+      &host->b, &(qopt_op_spec){"builtin.module", .num_regions = 1,
+                                .attrs = {{QOPT_GPU_MODULE,
+                                           qopt_int_attr(host->b.mlir, host->b.context->gpu)}}});
+  qopt_add_block(kernels, 0, NULL, 0);
+  emit_init(&module->on_gpu, host->b.context, kernels, QOPT_ISA_PORTABLE, &module->num_strings);
+  module->on_gpu.gpu = host->b.context->gpu;
+  emit_shared_memory_declaration(&module->on_gpu);
+}
+
+/// The caller's buffers and the workspace's slots are aligned, but a part of one need not be.
+static bool is_aligned(MlirValue value) {
+  qopt_dim offset = 0;
+  qopt_buffer_owner(value, &offset);
+  return qopt_dim_divides(QOPT_WIDEST_LOAD, offset);
+}
+
+static bool has_aligned_buffers(MlirOperation call) {
+  for (int i = 0; i < qopt_num_operands(call); i++)
+    if (!is_aligned(qopt_operand(call, i)))
+      return false;
+  for (intptr_t i = 0; i < mlirOperationGetNumResults(call); i++)
+    if (!is_aligned(mlirOperationGetResult(call, i)))
+      return false;
+  return true;
+}
+
+/// Generates the kernel on first use.
+static const qopt_gpu_kernel_code *code_of_call(qopt_entry_writer *w, MlirOperation call) {
+  qopt_module_writer *module = w->module;
+  qopt_lowered *lowered = module->weights.lowered;
+  MlirOperation kernel = qopt_callee(call);
+  qopt_gpu_kernel_key key = {kernel.ptr, has_aligned_buffers(call)};
+  if (hmgeti(module->gpu_kernels, key) < 0) {
+    qopt_gpu_kernel_code code = {(int)arrlen(lowered->gpu_kernels)};
+    qopt_emitter at_kernel = module->on_gpu;
+    at_kernel.b.loc = mlirOperationGetLocation(kernel);
+    at_kernel.has_aligned_buffers = key.has_aligned_buffers;
+    w->failed |= !emit_gpu_kernel(&at_kernel, kernel, &code);
+    arrput(lowered->gpu_kernels, ((qopt_gpu_kernel){code.threads, code.shared_bytes}));
+    hmput(module->gpu_kernels, key, code);
+  }
+  return &hmgetp(module->gpu_kernels, key)->value;
+}
+
+/// What a block cannot keep in shared memory gets a slot of the workspace.
+static MlirValue emit_scratch_address(qopt_entry_writer *w, const qopt_gpu_kernel_code *code) {
+  if (code->workspace_bytes == 0)
+    return QOPT_NO_VALUE;
+  arrput(w->plan.slots, qopt_dim_mul(code->blocks, code->workspace_bytes));
+  return emit_load_word(&w->e, w->e.ptr, w->slots, arrlen(w->plan.slots) - 1);
+}
+
+void emit_gpu_launch(qopt_entry_writer *w, MlirOperation call) {
+  qopt_emitter *e = &w->e;
+  const qopt_gpu_kernel_code *code = code_of_call(w, call);
+  MlirValue *words = emit_call_addresses(w, call);
+  arrput(words, emit_scratch_address(w, code));
+  for (int i = 0; i < code->sizes.count; i++)
+    arrput(words, emit_dim(e, code->sizes.names[i]));
+  int count = (int)arrlen(words);
+  MlirValue parameters = emit_words(e, words, count);
+  for (int i = 0; i < count; i++)
+    words[i] = emit_address(e, parameters, e->i64, emit_i64(e, i));
+  emit_check(w, call,
+             emit_runtime_call(e, "qopt_gpu_launch", e->i32,
+                               QOPT_VALUES(emit_i64(e, code->number), emit_dim(e, code->blocks),
+                                           emit_words(e, words, count))));
+  arrfree(words);
+  qopt_report_fused(w, call, code->description.text);
+}

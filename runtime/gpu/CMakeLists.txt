@@ -1,0 +1,1 @@
+target_sources(qopt_runtime PRIVATE code.c copies.c driver.c launch.c)
