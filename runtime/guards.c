@@ -34,12 +34,14 @@ static uint64_t hash_span(qopt_span span) {
 }
 
 uint64_t qopt_fingerprint(const qopt_span *spans) {
-  // Most spans are one cache line that nothing else reads, so their misses must overlap.
+  // Most spans are two cache lines that nothing else reads, so their misses must overlap.
   const qopt_span *ahead = spans;
   uint64_t sum = 0;
   for (; spans->data; spans++) {
-    for (; ahead->data && ahead - spans < SPANS_AHEAD; ahead++)
+    for (; ahead->data && ahead - spans < SPANS_AHEAD; ahead++) {
       __builtin_prefetch(ahead->data);
+      __builtin_prefetch(ahead->data + ahead->bytes - 1);
+    }
     sum += hash_span(*spans);
   }
   return sum;

@@ -79,7 +79,7 @@ def run(
                 if text := outcome.problem or (is_verbose and outcome.note):
                     word = "FAILED" if outcome.problem else "NOTE"
                     print(f"{word} ({outcome.kind}): {describe(number)}\n{text}\n", flush=True)
-                if counts.total() % 500 == 0:
+                if counts.total() % 250 == 0:
                     print(f"{counts.total()} done, {failures} failed", flush=True)
     summary = ", ".join(f"{count} {kind}" for kind, count in counts.most_common())
     print(f"{counts.total()} trials, {failures} failed: {summary}", flush=True)

@@ -1,7 +1,7 @@
 """Runs PyTorch's OpInfo samples of every operator that qopt converts, in place too, against eager.
 
-The operators are those of the tables in
-import/aten. A trial is one operator, variant and dtype, with all of its samples in a few graphs.
+The operators are those in the tables of import/aten. A trial is one operator, variant and dtype,
+with its samples in a few graphs.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 DTYPES = ("float32", "bfloat16", "float16", "float64", "int64", "int32", "int8", "uint8", "bool")
 SAMPLES_PER_GRAPH = 12
+SAMPLES_PER_REPEAT = 48  # Pooling has thousands, which run in full only in float32.
 
 # OpInfos that are not named after the ATen operator that they test.
 OTHER_NAMES = """
@@ -150,6 +151,8 @@ def _worst(outcomes: list[Outcome]) -> Outcome:
 
 def run(trial: Trial, most_samples: int | None, seed: int) -> Outcome:
     samples = _samples(trial)
+    if not most_samples and (trial.is_dynamic or trial.dtype != torch.float32):
+        most_samples = SAMPLES_PER_REPEAT
     if most_samples and len(samples) > most_samples:
         samples = random.Random(seed).sample(samples, most_samples)
     size = 1 if trial.is_dynamic and len(samples) < 4 else SAMPLES_PER_GRAPH
@@ -163,12 +166,14 @@ def main() -> int:
     )
     parser.add_argument("--count", type=int, help="run this many trials, chosen by the seed")
     parser.add_argument("--samples", type=int, help="run at most this many samples of each")
+    parser.add_argument("--skip", type=int, default=0, help="go on after this many trials")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--verbose", action="store_true", help="also show what aot_eager fails too")
     arguments = parser.parse_args()
 
     differential.prepare()
     trials = [trial for trial in all_trials() if re.search(arguments.match, str(trial))]
+    trials = trials[arguments.skip :]
     if not trials:
         parser.error(f"no trial matches '{arguments.match}'")
     if arguments.count:

@@ -72,12 +72,13 @@ def test_neighbours_do_not_overlap(fast):
     assert a.tolist() == [8, 10, 12, 14, 4, 5, 6, 7]
 
 
-def test_a_weight_that_overlaps_a_written_input(fast):
-    model = torch.nn.Module()
-    model.register_buffer("state", torch.zeros(6))
-    function = fast(lambda model, x: x.add_(1).sum() + model.state, strict=False)
-    function(model, torch.ones(2))
-    assert function(model, model.state[:2]).tolist() == [3, 3, 2, 2, 2, 2]
+@pytest.mark.parametrize("count", [1, 40])
+def test_a_weight_that_overlaps_a_written_input(count, fast):
+    model = torch.nn.ParameterList(torch.zeros(6) for _ in range(count)).requires_grad_(False)
+    function = fast(lambda model, x: x.add_(1).sum() + sum(model), strict=False)
+    apart = torch.ones(2)
+    assert [function(model, apart)[0] for _ in range(2)] == [4, 6]
+    assert function(model, model[0].data[:2]).tolist() == [3, 3, 2, 2, 2, 2]
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

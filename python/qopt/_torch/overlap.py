@@ -16,12 +16,15 @@ from torch import Tensor
 from torch.fx import GraphModule
 
 from qopt import _native
+from qopt._torch.trace import static_inputs
 from qopt._torch.weights import extent
 
 _SHARED = "an input that the graph writes shares its memory with another input"
 _REPEATED = "the graph writes an input whose elements share memory"
 _PARTIAL = "the graph writes an input that is a view, and tracing takes it for a whole tensor"
+_FEW_WEIGHTS = 32
 _Function = Callable[..., Any]
+_Test = Callable[[Sequence[Any]], bool]
 
 
 @dataclasses.dataclass
@@ -65,12 +68,11 @@ def _arrangement(tensors: Sequence[Tensor]) -> Hashable:
     return tuple(tuple(places) for places in sharers.values() if len(places) > 1)
 
 
-def _overlap_test(
-    source: GraphModule, examples: Sequence[Any], written: set[int]
-) -> Callable[[Sequence[Any]], bool]:
+def _test_among(
+    source: GraphModule, examples: Sequence[Any], written: set[int], others: set[int]
+) -> _Test:
     """Examples that interleave, like two columns, were shown to have no element in common."""
-    order = [i for i, example in enumerate(examples) if _has_memory(example)]
-    order.sort(key=lambda i: i not in written)
+    order = [*written, *others]
     if len(order) < 2:
         return lambda _: False
 
@@ -92,6 +94,28 @@ def _overlap_test(
         if not overlap(pack(*map(address, tensors)), lengths, *counts):
             return False
         return traced is None or _arrangement(tensors) != traced
+
+    return test
+
+
+def _overlap_test(source: GraphModule, examples: Sequence[Any], written: set[int]) -> _Test:
+    """A model's many weights are looked at again only when a written input has moved."""
+    others = {i for i, example in enumerate(examples) if _has_memory(example)} - written
+    weights = others.intersection(static_inputs(source))
+    with_weights = _test_among(source, examples, written, others)
+    if len(weights) <= _FEW_WEIGHTS:
+        return with_weights
+    without_weights = _test_among(source, examples, written, others - weights)
+    apart: list[tuple[int, int]] = []
+
+    def test(arguments: Sequence[Any]) -> bool:
+        nonlocal apart
+        places = [(arguments[i].data_ptr(), arguments[i].nbytes) for i in written]
+        if places == apart:
+            return without_weights(arguments)
+        overlaps = with_weights(arguments)
+        apart = [] if overlaps else places
+        return overlaps
 
     return test
 

@@ -112,6 +112,12 @@ def _memory_of(tensor: Tensor) -> int:
     return int(tensor.untyped_storage()._cdata)
 
 
+def static_inputs(source: fx.GraphModule) -> list[int]:
+    """Those that Dynamo takes to be weights."""
+    kinds = (node.meta.get("tensor_dict", {}) for node in source.graph.find_nodes(op="placeholder"))
+    return [i for i, kind in enumerate(kinds) if kind.get("_dynamo_static_input_type")]
+
+
 def trace(source: fx.GraphModule, examples: Sequence[Any]) -> Traced:
     """Raises NotPlainError, and changes nothing, if the graph is not plain."""
     for node in source.graph.nodes:
@@ -139,6 +145,5 @@ def trace(source: fx.GraphModule, examples: Sequence[Any]) -> Traced:
     graph.output(tuple(outputs))
     graph.eliminate_dead_code()
 
-    kinds = (node.meta.get("tensor_dict", {}) for node in sources)
-    static = [i for i, kind in enumerate(kinds) if kind.get("_dynamo_static_input_type")]
-    return Traced(fx._lazy_graph_module._LazyGraphModule(tracer.constants, graph), static, updated)
+    module = fx._lazy_graph_module._LazyGraphModule(tracer.constants, graph)
+    return Traced(module, static_inputs(source), updated)

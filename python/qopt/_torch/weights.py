@@ -24,8 +24,8 @@ from qopt._torch.sizes import extent, value_of
 
 _SMALL_BYTES = 4 << 10
 _VECTOR_BYTES = 256 << 10
-_SAMPLES = 8
-_LINE_BYTES = 64
+_SAMPLES = 3  # Each misses the TLB, which is most of what a fingerprint costs.
+_SAMPLE_BYTES = 128
 
 # The positions of the operands that are packed, or that are tables to look rows up in.
 _PRODUCTS = {
@@ -71,7 +71,8 @@ def _read_by(
             constant.add(node)
     for node in reversed(nodes):
         positions = products.get(name_of(node), ())
-        operands = node.all_input_nodes if node in found else [node.args[i] for i in positions]
+        factors = [each for i, each in enumerate(node.args) if i in positions]
+        operands = node.all_input_nodes if node in found else factors
         found.update(constant.intersection(_nodes_in(operands)))
     return found.intersection(weights)
 
@@ -106,7 +107,7 @@ def _offset(weight: Tensor, index: int) -> int:
 
 
 def _samples(weight: Tensor) -> Iterable[Span]:
-    """One cache line in each eighth. Scaling leaves zeros alone, so it is one with other bytes."""
+    """One run in each third. Scaling leaves zeros alone, so it is one with other bytes."""
     address, size, share = weight.data_ptr(), extent(weight), weight.numel() / _SAMPLES
     memory = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
     for i in range(_SAMPLES):
@@ -118,8 +119,8 @@ def _samples(weight: Tensor) -> Iterable[Span]:
         ):
             part = memory[size * i // _SAMPLES : size * (i + 1) // _SAMPLES]
             begin = size * i // _SAMPLES + int(part.argmax()) if part.any() else begin
-        line = (address + begin) // _LINE_BYTES * _LINE_BYTES
-        first, end = max(line, address), min(line + _LINE_BYTES, address + size)
+        line = (address + begin) // _SAMPLE_BYTES * _SAMPLE_BYTES
+        first, end = max(line, address), min(line + _SAMPLE_BYTES, address + size)
         yield first, end - first
 
 
