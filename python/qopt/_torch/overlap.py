@@ -16,8 +16,8 @@ from torch import Tensor
 from torch.fx import GraphModule
 
 from qopt import _native
+from qopt._torch.sizes import extent
 from qopt._torch.trace import static_inputs
-from qopt._torch.weights import extent
 
 _SHARED = "an input that the graph writes shares its memory with another input"
 _REPEATED = "the graph writes an input whose elements share memory"
