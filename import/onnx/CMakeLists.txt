@@ -12,7 +12,7 @@ add_custom_command(OUTPUT ${generated}/onnx.pb-c.c ${generated}/onnx.pb-c.h
   COMMAND ${QOPT_PROTOC_C} --proto_path=${schema_folder} --c_out=${generated} ${QOPT_ONNX_SCHEMA})
 
 qopt_component(onnx ${generated}/onnx.pb-c.c
-  arithmetic.c external.c graph.c known.c layers.c node.c products.c quantization.c tensor.c
+  arithmetic.c external.c graph.c known.c layers.c lengths.c node.c products.c quantization.c tensor.c
   views.c windows.c)
 target_include_directories(qopt_onnx SYSTEM PRIVATE ${generated})
 target_link_libraries(qopt_onnx PUBLIC PkgConfig::protobuf_c)

@@ -1,5 +1,6 @@
 // Elementwise operators.
 #include "dialect/constant.h"
+#include "import/onnx/lengths.h"
 #include "import/onnx/operators.h"
 
 #include <math.h>
@@ -62,31 +63,28 @@ static MlirValue compare(onnx_node *n) {
                                                [QOPT_CMPF_GE] = QOPT_CMPI_GE,
                                                [QOPT_CMPF_LT] = QOPT_CMPI_LT,
                                                [QOPT_CMPF_LE] = QOPT_CMPI_LE};
-  MlirValue x = carried(n, 0), y = carried(n, 1);
-  qopt_shape shape = onnx_joint_shape(n, qopt_shape_of(x), qopt_shape_of(y));
-  x = qopt_broadcast_to(n->b, x, shape);
-  return qopt_compare(n->b, is_float(x) ? (qopt_predicate)n->variant : on_integers[n->variant], x,
-                      qopt_broadcast_to(n->b, y, shape));
+  MlirValue x = carried(n, 0), both[] = {x, carried(n, 1)};
+  onnx_broadcast_together(n, both, 2);
+  return qopt_compare(n->b, is_float(x) ? (qopt_predicate)n->variant : on_integers[n->variant],
+                      both[0], both[1]);
 }
 
 static MlirValue where(onnx_node *n) {
   MlirValue values[3];
-  qopt_shape shape = {0};
-  for (int i = 0; i < 3; i++) {
+  for (int i = 0; i < 3; i++)
     values[i] = onnx_input(n, i);
-    shape = onnx_joint_shape(n, shape, qopt_shape_of(values[i]));
-  }
   if (qopt_format_of(values[0]) != QOPT_BOOL ||
       qopt_format_of(values[1]) != qopt_format_of(values[2]))
     onnx_reject(n, "it needs a condition of bools, and two choices of one type");
-  for (int i = 0; i < 3; i++)
-    values[i] = qopt_broadcast_to(n->b, values[i], shape);
+  onnx_broadcast_together(n, values, 3);
   return qopt_select(n->b, values[0], values[1], values[2]);
 }
 
 static MlirValue power(onnx_node *n) {
   MlirValue x = onnx_wide_input(n, 0), y = onnx_input(n, 1);
-  x = qopt_broadcast_to(n->b, x, onnx_joint_shape(n, qopt_shape_of(x), qopt_shape_of(y)));
+  MlirValue both[] = {x, y};
+  onnx_broadcast_together(n, both, 2);
+  x = both[0];
   if (!qopt_is_splat_of(y, 2) && !qopt_is_splat_of(y, 3))
     return onnx_narrow(n, onnx_binary(n, QOPT_OP_POWF, x, qopt_cast(n->b, y, qopt_format_of(x))));
   MlirValue square = qopt_binary(n->b, QOPT_OP_MULF, x, x);
@@ -102,10 +100,16 @@ static MlirValue clip(onnx_node *n) {
   bool are_known = true;
   for (int i = 0; i < 2; i++)
     are_known &= !onnx_has_input(n, i + 1) || qopt_match_splat(onnx_input(n, i + 1), &bounds[i]);
+  for (int i = 0; i < 2; i++) // A double cannot hold every i64.
+    are_known &= is_float(x) || !onnx_has_input(n, i + 1) || fabs(bounds[i]) < 0x1p53;
   if (are_known && bounds[0] <= bounds[1])
     return onnx_narrow(n, qopt_clamp(n->b, x, bounds[0], bounds[1]));
-  for (int i = 0; i < 2; i++)
-    x = onnx_has_input(n, i + 1) ? onnx_binary(n, limits[i][is_float(x)], x, carried(n, i + 1)) : x;
+  for (int i = 0; i < 2; i++) {
+    if (onnx_has_input(n, i + 1))
+      x = onnx_binary(n, limits[i][is_float(x)], x, carried(n, i + 1));
+    else if (!isinf(bounds[i]))
+      x = qopt_binary_with(n->b, limits[i][is_float(x)], x, bounds[i]);
+  }
   return onnx_narrow(n, x);
 }
 
@@ -209,7 +213,9 @@ static MlirValue round_to_power(onnx_node *n, MlirValue x) {
 static MlirValue cast(onnx_node *n) {
   qopt_builder *b = n->b;
   MlirValue x = onnx_input(n, 0);
-  if (onnx_has_two_bits(onnx_int(n, "to", 0)))
+  bool is_like_two_bits =
+      n->variant && onnx_has_input(n, 1) && onnx_named_value(n, n->proto->input[1])->has_two_bits;
+  if (is_like_two_bits || onnx_has_two_bits(onnx_int(n, "to", 0)))
     onnx_refuse(n, "qopt does not cast to 2 bits");
   qopt_format to =
       n->variant ? qopt_format_of(onnx_input(n, 1)) : onnx_format(n, onnx_int(n, "to", 0));

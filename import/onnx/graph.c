@@ -1,6 +1,7 @@
 // The walk over a model: its inputs, its nodes in order, and its outputs.
 #include "dialect/function.h"
 #include "import/onnx.h"
+#include "import/onnx/lengths.h"
 #include "import/onnx/operators.h"
 #include "runtime/status.h"
 
@@ -50,6 +51,8 @@ static qopt_dim dynamic_size(walk *w, const char *name, int axis) {
     size = qopt_dim_parse(w->body.mlir, qopt_labelf("%s_%d", ours.text, suffix).text);
   arrput(w->size_names, name);
   arrput(w->sizes, size);
+  if (*name)
+    arrput(w->model->named_sizes, size);
   return size;
 }
 
@@ -104,6 +107,19 @@ static const onnx_operator *find_operator(const char *name) {
   return NULL;
 }
 
+/// Operators that only move elements give 2-bit integers back, which are still held in 4 bits.
+static void pass_on_two_bits(onnx_node *n) {
+  if (!onnx_has_input(n, 0) || strncmp(n->proto->op_type, "Cast", strlen("Cast")) == 0)
+    return;
+  onnx_value input = shget(n->model->values, n->proto->input[0]);
+  for (int i = 0; input.has_two_bits && (size_t)i < n->proto->n_output; i++) {
+    onnx_value *output =
+        onnx_has_output(n, i) ? &shgetp(n->model->values, n->proto->output[i])->value : NULL;
+    if (output && qopt_format_bits(qopt_format_of(output->tensor)) == 4)
+      output->has_two_bits = true;
+  }
+}
+
 static void add_node(walk *w, onnx_node *n) {
   for (int i = 0; (size_t)i < n->proto->n_output; i++) {
     if (onnx_has_output(n, i) && shgeti(w->model->values, n->proto->output[i]) >= 0)
@@ -121,6 +137,7 @@ static void add_node(walk *w, onnx_node *n) {
   for (int i = 0; (size_t)i < n->proto->n_output; i++)
     if (onnx_has_output(n, i) && !qopt_present(shget(w->model->values, n->proto->output[i]).tensor))
       onnx_refuse(n, "qopt does not compute its output %d", i);
+  pass_on_two_bits(n);
 }
 
 /// Leaves the outcome in `n->status`.
@@ -140,9 +157,11 @@ static qopt_status run_step(void (*step)(walk *, onnx_node *), walk *w, const On
   for (ptrdiff_t i = 0; i < arrlen(n.scratch); i++)
     free(n.scratch[i]);
   arrfree(n.scratch);
+  if (n.status != QOPT_OK && !w->model->equations.has_grown)
+    onnx_give_up_cases(w->model, QOPT_DIM_INVALID);
   if (n.status == QOPT_UNSUPPORTED && n.reason.text[0])
     qopt_note_fallback(w->model->context, what, name, n.reason.text);
-  if (n.status == QOPT_INVALID_ARGUMENT)
+  if (n.status == QOPT_INVALID_ARGUMENT && !w->model->equations.has_grown)
     return qopt_fail(n.status, "%s: %s '%s': %s", w->model->name, what, name, n.reason.text);
   return QOPT_OK;
 }
@@ -217,7 +236,10 @@ static qopt_status import_model(onnx_model *model, const Onnx__GraphProto *graph
   arrfree(w.sizes);
   arrfree(w.results);
   shfree(model->values);
-  if (status == QOPT_OK && json_array_size(context->fallbacks) == 0)
+  arrfree(model->cases);
+  arrfree(model->joints);
+  arrfree(model->named_sizes);
+  if (status == QOPT_OK && json_array_size(context->fallbacks) == 0 && !model->equations.has_grown)
     return QOPT_OK;
 
   mlirModuleDestroy(*module);
@@ -262,6 +284,7 @@ qopt_status qopt_import_onnx(qopt_context *context, const char *name, bool is_fi
                      (long long)model.opset, OLDEST_OPSET);
   qopt_status status = import_model(&model, proto->graph, module);
   arrfree(model.equations.substitutions);
+  arrfree(model.given_up);
   shfree(model.files);
   return status;
 }

@@ -1,13 +1,13 @@
 // ONNX graphs compute their shapes with ordinary operators. Those are imported like any others,
 // and this reads a length back out of the IR that they became.
 #include "dialect/constant.h"
-#include "import/onnx/node.h"
+#include "import/onnx/lengths.h"
 
 /// How many ops one element may depend on.
 enum { MAX_STEPS = 1000 };
 
 typedef struct reader {
-  qopt_context *context;
+  onnx_node *node;
   int steps;
 } reader;
 
@@ -44,6 +44,8 @@ static qopt_dim compute(reader *r, MlirOperation op, int64_t index) {
     qopt_format format = qopt_format_of(qopt_result(op));
     if (format == QOPT_BOOL)
       return compare(QOPT_CMPI_NE, x, 0);
+    if (!qopt_dim_is_static(x) && format == QOPT_I32)
+      onnx_assume(r->node, qopt_dim_sub(INT32_MAX, x), false);
     return qopt_dim_is_static(x)            ? qopt_format_decode_int(format, x)
            : qopt_format_bits(format) >= 32 ? x
                                             : QOPT_DIM_INVALID;
@@ -129,7 +131,7 @@ static qopt_dim read_element(reader *r, MlirValue x, int64_t index) {
   case QOPT_OP_SPLAT:
     return qopt_is_number_attr(value) ? onnx_as_length(qopt_as_int(value, 0)) : qopt_as_dim(value);
   case QOPT_OP_CONSTANT: {
-    const void *data = qopt_constant_data(r->context, op);
+    const void *data = qopt_constant_data(r->node->b->context, op);
     return data
                ? onnx_as_length(qopt_format_decode_int(format, qopt_code_load(format, data, index)))
                : QOPT_DIM_INVALID;
@@ -142,6 +144,6 @@ static qopt_dim read_element(reader *r, MlirValue x, int64_t index) {
   }
 }
 
-qopt_dim onnx_known_element(qopt_context *context, MlirValue x, int64_t index) {
-  return read_element(&(reader){context}, x, index);
+qopt_dim onnx_known_element(onnx_node *n, MlirValue x, int64_t index) {
+  return read_element(&(reader){n}, x, index);
 }

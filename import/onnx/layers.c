@@ -48,6 +48,10 @@ static MlirValue reduce(onnx_node *n) {
     x = qopt_unary(n->b, QOPT_OP_SQRT, qopt_reduce(n->b, QOPT_SUM, square(n, x), block));
   else
     x = n->variant == MEAN ? mean(n, x, block) : qopt_reduce(n->b, n->variant, x, block);
+  // The maximum of no elements is the lowest number of the input's own format, not of i32.
+  const qopt_format_info *range = qopt_format_describe(format);
+  if (!range->is_float && n->variant != QOPT_SUM)
+    x = qopt_clamp(n->b, x, range->min, range->max);
 
   for (int axis = 0; axis < from.rank; axis++)
     if (!(axes >> axis & 1) || onnx_int(n, "keepdims", 1))

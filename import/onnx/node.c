@@ -1,5 +1,6 @@
 #include "import/onnx/node.h"
 
+#include "import/onnx/lengths.h"
 #include "runtime/status.h"
 
 #include <inttypes.h>
@@ -74,6 +75,10 @@ void onnx_set_output(onnx_node *n, int index, MlirValue value, bool has_two_bits
   const char *problem = qopt_type_problem(mlirValueGetType(value));
   if (problem)
     onnx_refuse(n, "cannot make output %d: %s", index, problem);
+  qopt_shape shape = qopt_shape_of(value);
+  onnx_keep_simple(n, qopt_shape_count(shape));
+  for (int axis = 0; axis < shape.rank; axis++) // Shape may read it even if no element is computed.
+    onnx_assume(n, shape.dims[axis], false);
   if (onnx_has_output(n, index))
     shput(n->model->values, n->proto->output[index], ((onnx_value){value, NULL, has_two_bits}));
 }
@@ -125,7 +130,7 @@ onnx_list onnx_integers(onnx_node *n, const char *attribute, int input) {
     onnx_refuse(n, "it cannot take a list of %s numbers", qopt_print_dim(count).text);
   onnx_list list = {(int)count, onnx_scratch(n, count, sizeof *list.at)};
   for (int i = 0; i < list.count; i++) {
-    list.at[i] = found ? onnx_as_length(found->ints[i]) : onnx_known_element(n->b->context, x, i);
+    list.at[i] = found ? onnx_as_length(found->ints[i]) : onnx_known_element(n, x, i);
     if (list.at[i] == QOPT_DIM_INVALID)
       onnx_refuse(n, "input %d must be integers that follow from constants and shapes", input);
   }
@@ -189,6 +194,8 @@ qopt_shape onnx_shape(onnx_node *n, onnx_list lengths) {
 void onnx_equate(onnx_node *n, qopt_dim a, qopt_dim b) {
   if (qopt_equate(&n->model->equations, a, b))
     return;
+  if (!n->model->equations.has_grown)
+    onnx_give_up_cases(n->model, qopt_dim_sub(a, b));
   if (qopt_dim_is_static(a) && qopt_dim_is_static(b))
     onnx_reject(n, "the lengths %" PRId64 " and %" PRId64 " must be equal", a, b);
   onnx_refuse(n, "cannot show that the lengths %s and %s are equal", qopt_print_dim(a).text,
@@ -223,7 +230,7 @@ MlirValue onnx_binary(onnx_node *n, qopt_op_kind kind, MlirValue x, MlirValue y)
   if (qopt_format_of(x) != qopt_format_of(y))
     onnx_reject(n, "its operands are %s and %s", qopt_format_name(qopt_format_of(x)),
                 qopt_format_name(qopt_format_of(y)));
-  qopt_shape shape = onnx_joint_shape(n, qopt_shape_of(x), qopt_shape_of(y));
-  x = qopt_broadcast_to(n->b, x, shape);
-  return qopt_binary(n->b, kind, x, qopt_broadcast_to(n->b, y, shape));
+  MlirValue both[] = {x, y};
+  onnx_broadcast_together(n, both, 2);
+  return qopt_binary(n->b, kind, both[0], both[1]);
 }

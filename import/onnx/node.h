@@ -21,6 +21,19 @@ typedef struct onnx_value {
   bool has_two_bits;                    ///< It is held in 4.
 } onnx_value;
 
+/// A place where a length depends on whether `difference` is negative. See lengths.h.
+typedef struct onnx_case {
+  qopt_dim difference;
+  qopt_dim step; ///< 1 where it is not negative and 0 elsewhere, or the reverse if `is_complement`.
+  bool is_complement;
+  bool is_taken_as_negative; ///< Once the case has been given up.
+} onnx_case;
+
+/// The length that two sizes broadcast to.
+typedef struct onnx_joint {
+  qopt_dim length, parts[2];
+} onnx_joint;
+
 /// What lasts for the whole import.
 typedef struct onnx_model {
   qopt_context *context;
@@ -28,6 +41,10 @@ typedef struct onnx_model {
   bool is_file;
   int64_t opset;
   qopt_equations equations;
+  onnx_case *given_up; ///< stb_ds array. The next three are too, but last for one attempt.
+  onnx_case *cases;
+  onnx_joint *joints;
+  qopt_dim *named_sizes; ///< Those that have a name in the model.
   struct {
     const char *key;
     onnx_value value;
@@ -128,4 +145,4 @@ MlirValue onnx_read_tensor(onnx_node *n, const Onnx__TensorProto *tensor);
 /// The `bytes` of a tensor whose data is in another file. They last as long as the context.
 const void *onnx_external_data(onnx_node *n, const Onnx__TensorProto *tensor, size_t bytes);
 /// An element of an integer tensor, if constants and shapes decide it; else QOPT_DIM_INVALID.
-qopt_dim onnx_known_element(qopt_context *context, MlirValue x, int64_t index);
+qopt_dim onnx_known_element(onnx_node *n, MlirValue x, int64_t index);

@@ -23,4 +23,5 @@ MlirValue onnx_take(onnx_node *n, MlirValue x, int axis, MlirValue indices);
 /// or one for all.
 MlirValue onnx_dequantized_input(onnx_node *n, int first, int axis);
 /// `x` quantized with the scale that is input `first`, and the zero point after it.
+/// Without a zero point it gets the format of input 0.
 MlirValue onnx_quantized_output(onnx_node *n, MlirValue x, int first);

@@ -90,8 +90,8 @@ static MlirValue quantize(onnx_node *n, MlirValue x, qopt_quantized q) {
 }
 
 MlirValue onnx_quantized_output(onnx_node *n, MlirValue x, int first) {
-  qopt_format format =
-      onnx_has_input(n, first + 1) ? qopt_format_of(onnx_input(n, first + 1)) : QOPT_U8;
+  qopt_format format = onnx_has_input(n, first + 1) ? qopt_format_of(onnx_input(n, first + 1))
+                                                    : qopt_format_of(onnx_input(n, 0));
   qopt_quantized q = read_parameters(n, format, qopt_shape_of(x), first, 1);
   q.quantizer.saturate = qopt_format_is_float(format) || q.quantizer.saturate;
   return quantize(n, x, q);

@@ -1,8 +1,10 @@
 // Operators that make, describe or rearrange tensors.
 #include "dialect/constant.h"
 #include "dialect/formulas.h"
+#include "import/onnx/lengths.h"
 #include "import/onnx/operators.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static const qopt_shape scalar = {0};
@@ -33,18 +35,15 @@ static MlirValue constant_of_shape(onnx_node *n) {
   const Onnx__AttributeProto *value = onnx_attribute(n, "value");
   MlirValue x = value && value->t ? onnx_reshape(n, onnx_read_tensor(n, value->t), scalar)
                                   : qopt_splat(n->b, QOPT_F32, scalar, 0);
-  return qopt_broadcast_to(n->b, x, onnx_shape(n, onnx_integers(n, NULL, 0)));
+  x = qopt_broadcast_to(n->b, x, onnx_shape(n, onnx_integers(n, NULL, 0)));
+  onnx_set_output(n, 0, x, value && value->t && onnx_has_two_bits(value->t->data_type));
+  return QOPT_NO_VALUE;
 }
 
-/// Where `index` falls among the places 0 to `length`. If dynamic sizes decide whether it is in
-/// range, it is taken to be, and every call checks the slice.
-static qopt_dim position(qopt_dim index, qopt_dim length) {
-  bool is_far = qopt_dim_is_static(index) && (index >= INT32_MAX || index <= -INT32_MAX);
-  if (is_far && !qopt_dim_is_static(length))
-    return index < 0 ? 0 : length;
-  if (index != 0 && qopt_dim_at_most(index, 0))
-    index = qopt_dim_add(index, length);
-  return index < 0 ? 0 : qopt_dim_at_most(length, index) ? length : index;
+/// Where `axis` falls among the places 0 to `rank`.
+static int64_t position(int64_t axis, int rank) {
+  axis += axis < 0 ? rank : 0;
+  return axis < 0 ? 0 : axis > rank ? rank : axis;
 }
 
 static MlirValue shape_of(onnx_node *n) {
@@ -74,7 +73,7 @@ static qopt_dim count_steps(onnx_node *n, qopt_dim start, qopt_dim end, qopt_dim
   if (step == 0 || !qopt_dim_is_static(step))
     onnx_refuse(n, "its step must be a constant other than 0");
   qopt_dim span = step > 0 ? qopt_dim_sub(end, start) : qopt_dim_sub(start, end);
-  return span < 0 ? 0 : qopt_dim_ceil_div(span, step > 0 ? step : -step);
+  return qopt_dim_ceil_div(onnx_positive_part(n, span), step > 0 ? step : -step);
 }
 
 static MlirValue steps(onnx_node *n, qopt_dim start, qopt_dim end, qopt_dim step) {
@@ -86,7 +85,13 @@ static MlirValue steps(onnx_node *n, qopt_dim start, qopt_dim end, qopt_dim step
 }
 
 static MlirValue range(onnx_node *n) {
-  return onnx_narrow(n, steps(n, one_integer(n, 0), one_integer(n, 1), one_integer(n, 2)));
+  qopt_dim numbers[3];
+  for (int i = 0; i < 3; i++) {
+    numbers[i] = one_integer(n, i);
+    if (numbers[i] == ONNX_HUGE || numbers[i] == -ONNX_HUGE)
+      onnx_refuse(n, "its numbers must be below 2^56 in size");
+  }
+  return onnx_narrow(n, steps(n, numbers[0], numbers[1], numbers[2]));
 }
 
 // ---- Reshapes ----
@@ -115,6 +120,12 @@ static MlirValue reshape(onnx_node *n) {
   qopt_shape shape = onnx_shape(n, lengths);
   if (inferred < 0)
     return onnx_reshape(n, x, shape);
+  // A dynamic length that turns out to be 0 would copy the input's, and change what is inferred.
+  for (int axis = 0; axis < shape.rank && axis < from.rank; axis++) {
+    qopt_dim ratio = qopt_dim_exact_div(shape.dims[axis], from.dims[axis]);
+    if (!qopt_dim_is_static(shape.dims[axis]) && !onnx_int(n, "allowzero", 0))
+      onnx_assume(n, ratio == QOPT_DIM_INVALID ? shape.dims[axis] : ratio, true);
+  }
   qopt_dim count = qopt_count_of(x), others = qopt_shape_count(shape);
   if (!qopt_equate_multiple(&n->model->equations, count, others))
     onnx_abandon(n, qopt_dim_is_static(count) ? QOPT_INVALID_ARGUMENT : QOPT_UNSUPPORTED,
@@ -143,6 +154,8 @@ static MlirValue squeeze(onnx_node *n) {
       onnx_equate(n, from.dims[axis], 1);
     else if (axes || from.dims[axis] != 1)
       shape.dims[shape.rank++] = from.dims[axis];
+    if (!axes && !qopt_dim_is_static(from.dims[axis])) // The rank cannot change with a call.
+      onnx_assume(n, qopt_dim_sub(from.dims[axis], 1), true);
   }
   return qopt_reshape(n->b, x, shape);
 }
@@ -195,6 +208,52 @@ static MlirValue concat(onnx_node *n) {
   return count ? qopt_concat(n->b, parts, count, along) : first;
 }
 
+/// A slice's bound, counted from the front, but not yet cut to the axis.
+static qopt_dim bound_from_front(onnx_node *n, qopt_dim index, qopt_dim length) {
+  if (qopt_dim_is_static(index) && !qopt_dim_is_static(length) && llabs(index) >= INT32_MAX) {
+    if (llabs(index) < QOPT_MAX_ELEMENTS) // Exporters write INT32_MAX to mean "to the end".
+      onnx_assume(n, qopt_dim_sub(llabs(index), length), false);
+    return index < 0 ? -1 : length;
+  }
+  bool is_from_end = index != 0 && qopt_dim_at_most(index, 0);
+  onnx_assume(n, is_from_end ? qopt_dim_sub(-1, index) : index, false); // -0 is the front.
+  return is_from_end ? qopt_dim_add(index, length) : index;
+}
+
+static qopt_dim at_most(onnx_node *n, qopt_dim index, qopt_dim limit) {
+  return qopt_dim_sub(limit, onnx_positive_part(n, qopt_dim_sub(limit, index)));
+}
+
+/// A slice of no elements may start past the end, which spares a case.
+static MlirValue slice_forwards(onnx_node *n, MlirValue x, int axis, qopt_dim start, qopt_dim end,
+                                qopt_dim step) {
+  qopt_dim length = qopt_shape_of(x).dims[axis], span;
+  start = onnx_positive_part(n, start);
+  if (qopt_dim_at_most(start, end)) {
+    span = onnx_positive_part(n, qopt_dim_sub(length, start));
+    span = qopt_dim_sub(span, onnx_positive_part(n, qopt_dim_sub(length, end)));
+  } else {
+    span = onnx_positive_part(n, qopt_dim_sub(at_most(n, end, length), start));
+  }
+  qopt_shape shape = qopt_shape_of(x);
+  shape.dims[axis] = qopt_dim_ceil_div(span, step);
+  onnx_shape(n, (onnx_list){shape.rank, shape.dims});
+  onnx_keep_simple(n, qopt_dim_mul(start, qopt_shape_span(shape, axis + 1, shape.rank)));
+  qopt_dim reach = qopt_dim_add(start, qopt_dim_mul(shape.dims[axis], step));
+  if (qopt_dim_sub(length, reach) == QOPT_DIM_INVALID) // The verifier needs that.
+    onnx_give_up_cases(n->model, QOPT_DIM_INVALID);
+  return qopt_slice(n->b, x, axis, span == 0 ? 0 : start, shape.dims[axis], step);
+}
+
+/// It starts at the last element at most, and may end before the first.
+static MlirValue slice_backwards(onnx_node *n, MlirValue x, int axis, qopt_dim start, qopt_dim end,
+                                 qopt_dim step) {
+  qopt_dim last = qopt_dim_sub(qopt_shape_of(x).dims[axis], 1);
+  start = start == last ? last : at_most(n, onnx_positive_part(n, start), last);
+  end = qopt_dim_sub(onnx_positive_part(n, qopt_dim_add(end, 1)), 1);
+  return qopt_take(n->b, x, axis, steps(n, start, end, step));
+}
+
 static MlirValue slice(onnx_node *n) {
   MlirValue x = onnx_input(n, 0);
   qopt_shape shape = qopt_shape_of(x);
@@ -207,15 +266,11 @@ static MlirValue slice(onnx_node *n) {
   for (int i = 0; i < starts.count; i++) {
     int axis = onnx_axis(n, axes.count ? axes.at[i] : i, shape.rank);
     qopt_dim length = shape.dims[axis], step = strides.count ? strides.at[i] : 1;
-    qopt_dim start = position(starts.at[i], length), end = position(ends.at[i], length);
-    if (step >= 0) {
-      x = qopt_slice(n->b, x, axis, start, count_steps(n, start, end, step), step);
-      continue;
-    }
-    // Going backwards, a slice starts at the last element at most, and may end before the first.
-    bool reaches_front = ends.at[i] <= -INT32_MAX || (ends.at[i] < 0 && ends.at[i] < -length);
-    start = start == length ? qopt_dim_sub(length, 1) : start;
-    x = qopt_take(n->b, x, axis, steps(n, start, reaches_front ? -1 : end, step));
+    if (step == 0 || !qopt_dim_is_static(step))
+      onnx_refuse(n, "its step must be a constant other than 0");
+    qopt_dim start = bound_from_front(n, starts.at[i], length);
+    qopt_dim end = bound_from_front(n, ends.at[i], length);
+    x = (step > 0 ? slice_forwards : slice_backwards)(n, x, axis, start, end, step);
   }
   return x;
 }
@@ -284,8 +339,8 @@ MlirValue onnx_take(onnx_node *n, MlirValue x, int axis, MlirValue indices) {
   for (int i = axis + 1; i < from.rank; i++)
     onnx_append_axis(n, &shape, from.dims[i]);
   indices = from_front(n, indices, from.dims[axis]);
-  qopt_dim index = qopt_count_of(indices) == 1 ? onnx_known_element(n->b->context, indices, 0)
-                                               : QOPT_DIM_INVALID;
+  qopt_dim index =
+      qopt_count_of(indices) == 1 ? onnx_known_element(n, indices, 0) : QOPT_DIM_INVALID;
   x = index >= 0 && index != QOPT_DIM_INVALID ? qopt_slice(n->b, x, axis, index, 1, 1)
                                               : qopt_take(n->b, x, axis, indices);
   return qopt_reshape(n->b, x, shape);

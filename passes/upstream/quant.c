@@ -101,6 +101,25 @@ static bool describe(upstream_importer *im, MlirType type, qopt_shape shape, qop
   return true;
 }
 
+/// Where the expressed format cannot hold every code, it would round the largest up, and that would
+/// wrap. The dialect's arithmetic is then done first, and the clamp in a format that is wide
+/// enough.
+static MlirValue quantize(qopt_builder *b, MlirValue x, qopt_quantized q) {
+  qopt_format expressed = qopt_format_of(x);
+  if (qopt_format_contains(expressed, q.quantizer.format))
+    return qopt_quantize(b, x, q);
+  qopt_shape shape = qopt_shape_of(x);
+  x = qopt_binary(b, QOPT_OP_DIVF, x, qopt_broadcast_blocks(b, q.scale, shape, q.quantizer.block));
+  if (qopt_present(q.zero_point)) {
+    MlirValue zero = qopt_cast(b, q.zero_point, expressed);
+    x = qopt_binary(b, QOPT_OP_ADDF, x, qopt_broadcast_blocks(b, zero, shape, q.quantizer.block));
+  }
+  qopt_format wide = qopt_format_contains(QOPT_F32, q.quantizer.format) ? QOPT_F32 : QOPT_F64;
+  x = qopt_unary(b, QOPT_OP_ROUNDEVEN, qopt_cast(b, x, wide));
+  return qopt_cast(b, qopt_clamp(b, x, q.quantizer.code_min, q.quantizer.code_max),
+                   q.quantizer.format);
+}
+
 MlirValue upstream_quant_op(upstream_importer *im, MlirOperation op) {
   MlirValue x = upstream_tensor(im, qopt_operand(op, 0));
   MlirType result = mlirValueGetType(qopt_result(op));
@@ -115,8 +134,7 @@ MlirValue upstream_quant_op(upstream_importer *im, MlirOperation op) {
   if (!describe(im, mlirTypeIsATensor(type) ? mlirShapedTypeGetElementType(type) : type,
                 qopt_shape_of(x), &q))
     return QOPT_NO_VALUE;
-  return quantizes ? qopt_quantize(&im->b, x, q)
-                   : qopt_dequantize(&im->b, q, upstream_format(result));
+  return quantizes ? quantize(&im->b, x, q) : qopt_dequantize(&im->b, q, upstream_format(result));
 }
 
 // ---- Scaling casts ----

@@ -257,6 +257,28 @@ def test_quant_casts(parameters, scales, zero_points):
     assert_same(compiled(text, x, q)[1], [codes, (q - zero_points) * scales])
 
 
+@pytest.mark.parametrize(
+    ("storage", "expressed", "dtype", "x", "codes"),
+    [
+        ("i16", "f16, 1.0", np.float16, [40000, -40000, 2.5], [32767, -32768, 2]),
+        ("u16", "f16, 0.5:4", np.float16, [60000, -9, 1], [65535, 0, 6]),
+        ("i16", "bf16, 1.0", ml_dtypes.bfloat16, [1e9, -np.inf, 300], [32767, -32768, 300]),
+        ("i32", "f32, 1.0", np.float32, [3e9, -3e9, 2**31], [2**31 - 1, -(2**31), 2**31 - 1]),
+    ],
+)
+def test_qcast_saturates_where_the_float_cannot_hold_the_largest_code(
+    storage, expressed, dtype, x, codes
+):
+    wide = f"tensor<3x{expressed.split(',')[0]}>"
+    text = f"""
+    !codes = tensor<3x!quant.uniform<{storage}:{expressed}>>
+    func.func @main(%x: {wide}) -> !codes {{
+      %codes = quant.qcast %x : {wide} to !codes
+      return %codes : !codes
+    }}"""
+    assert compiled(text, np.array(x, dtype))[1][0].tolist() == codes
+
+
 def test_scaling_casts_feed_a_block_scaled_matmul():
     text = """
     #all = affine_map<(i, j) -> (i, j)>
