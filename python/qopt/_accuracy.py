@@ -10,6 +10,19 @@ from qopt._program import Options
 from qopt._report import Report
 
 
+def _weights_by_layer(model: Any) -> dict[str, Any]:
+    """Each with its outputs first, as an nn.Linear has them."""
+    from qopt._torch.selection import is_conv1d
+
+    transposed = {name for name, layer in model.named_modules() if is_conv1d(layer)}
+    weights = {
+        name.removesuffix(".weight"): weight.detach()
+        for name, weight in model.state_dict().items()
+        if name.endswith(".weight") and weight.is_floating_point()
+    }
+    return {name: (w.T if name in transposed else w).contiguous() for name, w in weights.items()}
+
+
 def error_report(
     model: Any, *inputs: Any, original: Any = None, entry: str | None = None, **options: Any
 ) -> Report:
@@ -27,10 +40,6 @@ def error_report(
     if torch and isinstance(model, torch.nn.Module):
         with torch.no_grad():
             model = torch.export.export(model, inputs)
-    originals = {
-        name.removesuffix(".weight"): weight.detach().contiguous()
-        for name, weight in (original.state_dict() if original is not None else {}).items()
-        if name.endswith(".weight") and weight.is_floating_point()
-    }
+    originals = {} if original is None else _weights_by_layer(original)
     program, _borrowed = _module.read(model, Options.parse(options))
     return program.measure_error(entry, inputs, originals)

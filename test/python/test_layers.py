@@ -182,6 +182,13 @@ def test_conv1d_trains_like_a_linear(is_compiled):
     assert (y - layer(x)).norm() > 0.01 * y.norm()
 
 
+def test_the_error_report_knows_that_conv1d_is_transposed():
+    original = nn.Sequential(Conv1D(32, 32))
+    model = qopt.quantize_(copy.deepcopy(original), "int8")
+    tensors = qopt.error_report(model, torch.randn(4, 32), original=original).to_dict()["tensors"]
+    assert [35 < each["local_snr"] < 55 for each in tensors if each["role"] == "weight"] == [True]
+
+
 # ---- Calls that would go around a layer ----
 
 
