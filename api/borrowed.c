@@ -2,7 +2,7 @@
 
 #include "import/source.h"
 #include "runtime/memory.h"
-#include "runtime/tensor.h"
+#include "runtime/module/tensor.h"
 
 #include <stdlib.h>
 #include <string.h>

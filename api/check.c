@@ -7,8 +7,8 @@
 #include "api/trial.h"
 #include "dialect/reference.h"
 #include "dialect/window.h"
-#include "runtime/float_mode.h"
-#include "runtime/tensor.h"
+#include "runtime/arch/float_mode.h"
+#include "runtime/module/tensor.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -3,9 +3,9 @@
 #include "api/trial.h"
 #include "dialect/constant.h"
 #include "passes/error_probes.h"
-#include "runtime/float_mode.h"
-#include "runtime/stopwatch.h"
-#include "runtime/tensor.h"
+#include "runtime/arch/float_mode.h"
+#include "runtime/module/stopwatch.h"
+#include "runtime/module/tensor.h"
 
 #include <math.h>
 #include <stdlib.h>

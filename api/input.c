@@ -6,7 +6,7 @@
 #include "import/mlir.h"
 #include "import/onnx.h"
 #include "import/source.h"
-#include "runtime/float_mode.h"
+#include "runtime/arch/float_mode.h"
 
 #include <stdlib.h>
 #include <string.h>

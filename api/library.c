@@ -2,7 +2,7 @@
 
 #include "api/borrowed.h"
 #include "api/files.h"
-#include "runtime/float_mode.h"
+#include "runtime/arch/float_mode.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -3,7 +3,7 @@
 #include "api/cache.h"
 #include "api/files.h"
 #include "api/library.h"
-#include "runtime/float_mode.h"
+#include "runtime/arch/float_mode.h"
 
 #include <llvm-c/Core.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #include "api/borrowed.h"
 #include "api/program.h"
 #include "dialect/reference.h"
-#include "runtime/float_mode.h"
+#include "runtime/arch/float_mode.h"
 
 #include <pthread.h>
 #include <stdlib.h>

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "dialect/builder.h"
-#include "runtime/module.h"
+#include "runtime/module/module.h"
 
 /// A module's attribute: the recipes that its entries take from their caller's autocast region.
 #define QOPT_FOLLOWS_AUTOCAST "qopt.follows_autocast"

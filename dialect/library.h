@@ -4,9 +4,9 @@
 
 #include "dialect/access.h"
 #include "dialect/quantized.h"
-#include "runtime/bag/bag.h"
-#include "runtime/conv/conv.h"
-#include "runtime/matmul/matmul.h"
+#include "runtime/kernels/bag/bag.h"
+#include "runtime/kernels/conv/conv.h"
+#include "runtime/kernels/matmul/matmul.h"
 
 /// What a linear's scales and zero points must be cast to for the kernels. A bag's are f32 and i32.
 /// The descriptions below take that as done.

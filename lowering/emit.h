@@ -3,7 +3,7 @@
 #pragma once
 
 #include "dialect/function.h"
-#include "runtime/cpu.h"
+#include "runtime/exec/cpu.h"
 
 typedef struct qopt_emitter {
   qopt_builder b;

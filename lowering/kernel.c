@@ -3,7 +3,7 @@
 #include "dialect/kernel.h"
 #include "lowering/formats.h"
 #include "lowering/sweep.h"
-#include "runtime/matmul/matmul.h"
+#include "runtime/kernels/matmul/matmul.h"
 
 /// What a qopt_epilogue_fn is told about its tile.
 enum { STRIDE, M_BEGIN, M_END, N_BEGIN, N_END, TILE_BOUNDS };

@@ -2,7 +2,7 @@
 #include "dialect/kernel.h"
 #include "dialect/library.h"
 #include "lowering/entry.h"
-#include "runtime/linear.h"
+#include "runtime/kernels/matmul/linear.h"
 
 static void put_data(qopt_entry_writer *w, MlirValue *words, qopt_quantized q, int batch_rank) {
   qopt_layout layout = qopt_layout_of(q.codes);

@@ -1,7 +1,7 @@
 // Attention, scatter and cumsum, each as one call of the runtime.
 #include "dialect/attention.h"
 #include "lowering/entry.h"
-#include "runtime/attention/attention.h"
+#include "runtime/kernels/attention/attention.h"
 
 static void report(qopt_entry_writer *w, MlirOperation op, const char *kind, const char *impl) {
   const char *name = qopt_op_name(op);

@@ -1,4 +1,5 @@
-// A library's weights and its qopt_module, as LLVM constants laid out as runtime/module.h says.
+// A library's weights and its qopt_module, as LLVM constants laid out as runtime/module/module.h
+// says.
 #include "lowering/native.h"
 #include "runtime/memory.h"
 #include "runtime/status.h"

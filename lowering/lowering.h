@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dialect/interface.h"
-#include "runtime/cpu.h"
+#include "runtime/exec/cpu.h"
 #include "runtime/gpu/code.h"
 
 /// Marks the nested module that holds a GPU's kernels, and gives its architecture.

@@ -30,7 +30,7 @@ void qopt_initialize_llvm(void) {
   pthread_once(&once, initialize);
 }
 
-/// Exactly what runtime/cpu.c checks for each level.
+/// Exactly what runtime/exec/cpu.c checks for each level.
 static const char *features_of(qopt_isa isa) {
 #define AVX2 "+avx2,+fma,+f16c"
 #define AVX512 AVX2 ",+avx512f,+avx512bw,+avx512dq,+avx512vl"

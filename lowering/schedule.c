@@ -2,7 +2,7 @@
 
 #include "dialect/kernel.h"
 #include "lowering/position.h"
-#include "runtime/matmul/matmul.h"
+#include "runtime/kernels/matmul/matmul.h"
 
 enum {
   TILE_ELEMENTS = 4096,          ///< A tile's longest value, in f32, takes a third of L1.

@@ -3,7 +3,7 @@
 
 #include "dialect/library.h"
 #include "lowering/lowering.h"
-#include "runtime/matmul/matmul.h"
+#include "runtime/kernels/matmul/matmul.h"
 
 typedef struct qopt_weight_table {
   qopt_context *context;

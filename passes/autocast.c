@@ -6,8 +6,8 @@
 //   %y = matmul(%x, transpose(%w))      =>   %b = dequantize(quantize(%w, scale(%w)))
 //   autocast_exit                            %y = matmul(%a, transpose(%b))
 //
-// An entry that follows its caller is first copied for each recipe: see runtime/autocast.h.
-#include "runtime/autocast.h"
+// An entry that follows its caller is first copied for each recipe: see runtime/module/autocast.h.
+#include "runtime/module/autocast.h"
 
 #include "dialect/function.h"
 #include "dialect/operand.h"

@@ -10,7 +10,7 @@
 #include "passes/cleanup.h"
 #include "passes/match.h"
 #include "passes/passes.h"
-#include "runtime/matmul/matmul.h"
+#include "runtime/kernels/matmul/matmul.h"
 
 #include <inttypes.h>
 

@@ -1,6 +1,6 @@
 #include "runtime/descriptor.h"
 
-#include "runtime/float_mode.h"
+#include "runtime/arch/float_mode.h"
 #include "runtime/format.h"
 #include "runtime/status.h"
 

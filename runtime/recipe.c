@@ -1,6 +1,6 @@
 #include "runtime/recipe.h"
 
-#include "runtime/float_mode.h"
+#include "runtime/arch/float_mode.h"
 #include "runtime/status.h"
 
 #include <pthread.h>

@@ -4,10 +4,10 @@
 //
 // -u packs on every call, -t transposes both operands, and -c keeps one set of weights in cache
 // instead of cycling through 256 MB of them. -s is the standard deviation of int8 activations.
+#include "runtime/exec/parallel.h"
 #include "runtime/format.h"
-#include "runtime/matmul/matmul.h"
+#include "runtime/kernels/matmul/matmul.h"
 #include "runtime/memory.h"
-#include "runtime/parallel.h"
 #include "runtime/status.h"
 
 #include <stdio.h>

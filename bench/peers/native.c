@@ -1,6 +1,6 @@
 #include "bench/peers/native.h"
 
-#include "runtime/parallel.h"
+#include "runtime/exec/parallel.h"
 
 #include <oneapi/dnnl/dnnl.h>
 #include <oneapi/dnnl/dnnl_debug.h>

@@ -2,7 +2,7 @@
 
 #include "dialect/constant.h"
 #include "runtime/memory.h"
-#include "runtime/tensor.h"
+#include "runtime/module/tensor.h"
 
 #include <stdlib.h>
 

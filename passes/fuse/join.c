@@ -1,7 +1,7 @@
 // Putting an op in a kernel: one that its users are in, a new one, or a copy in each.
 #include "dialect/constant.h"
 #include "passes/fuse/cluster.h"
-#include "runtime/matmul/matmul.h"
+#include "runtime/kernels/matmul/matmul.h"
 
 #include <limits.h>
 

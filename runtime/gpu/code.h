@@ -1,7 +1,7 @@
 // A module's GPU code, as compiled libraries store it, and its copies on the GPUs.
 #pragma once
 
-#include "runtime/module.h"
+#include "runtime/module/module.h"
 
 /// A kernel's name in the PTX, from its number.
 #define QOPT_GPU_KERNEL_NAME "qopt_kernel%d"

@@ -1,8 +1,8 @@
 // Calling a GPU module on tensors in CPU memory, as the tools and checks do.
 #include "runtime/gpu/driver.h"
 #include "runtime/gpu/launch.h"
+#include "runtime/module/tensor.h"
 #include "runtime/status.h"
-#include "runtime/tensor.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 // queues kernels through the calls below.
 #pragma once
 
-#include "runtime/module.h"
+#include "runtime/module/module.h"
 
 /// Every buffer of a launch starts at a multiple of this.
 enum { QOPT_GPU_ALIGNMENT = 16 };

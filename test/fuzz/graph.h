@@ -2,7 +2,7 @@
 #pragma once
 
 #include "dialect/reference.h"
-#include "runtime/cpu.h"
+#include "runtime/exec/cpu.h"
 
 #include <stdio.h>
 

@@ -1,8 +1,8 @@
 #include "test/fuzz/trial.h"
 
 #include "runtime/memory.h"
+#include "runtime/module/tensor.h"
 #include "runtime/status.h"
-#include "runtime/tensor.h"
 
 #include <math.h>
 #include <qopt/compiler.h>

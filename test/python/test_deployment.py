@@ -78,7 +78,7 @@ def test_the_runtime_is_small(tmp_path):
 
 
 PRODUCT = """
-#include "runtime/matmul/matmul.h"
+#include "runtime/kernels/matmul/matmul.h"
 #include <stdio.h>
 static void print(void *context, const void *tile, int64_t stride, int64_t m0, int64_t m1,
                   int64_t n0, int64_t n1) {

@@ -36,7 +36,7 @@ qopt_runtime_test(bag EACH_ISA)
 qopt_runtime_test(autocast)
 # The same again under ThreadSanitizer, with the few sources that it needs, and so no OpenMP.
 if(NOT QOPT_SANITIZE)
-  set(sources autocast.c descriptor.c format.c quantizer.c recipe.c status.c)
+  set(sources module/autocast.c descriptor.c format.c quantizer.c recipe.c status.c)
   list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/runtime/)
   add_executable(autocast_race_test autocast_test.c ${sources})
   set_target_properties(autocast_race_test PROPERTIES EXPORT_COMPILE_COMMANDS OFF

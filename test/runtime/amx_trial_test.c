@@ -1,5 +1,5 @@
 // The trial that oneDNN must pass, against bridges that are broken on purpose.
-#include "runtime/matmul/amx_trial.h"
+#include "runtime/kernels/matmul/amx_trial.h"
 #include "test/runtime/kernel_support.h"
 
 static int tiles;

@@ -1,5 +1,5 @@
 // The attention kernels against sums in double.
-#include "runtime/attention/attention.h"
+#include "runtime/kernels/attention/attention.h"
 #include "runtime/status.h"
 #include "test/runtime/kernel_support.h"
 

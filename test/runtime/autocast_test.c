@@ -1,5 +1,5 @@
 // Descriptors, recipes, and each thread's regions.
-#include "runtime/autocast.h"
+#include "runtime/module/autocast.h"
 #include "runtime/recipe.h"
 #include "runtime/status.h"
 

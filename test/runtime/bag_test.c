@@ -1,4 +1,4 @@
-#include "runtime/bag/bag.h"
+#include "runtime/kernels/bag/bag.h"
 #include "runtime/status.h"
 #include "test/runtime/kernel_support.h"
 

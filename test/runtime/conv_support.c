@@ -1,6 +1,6 @@
 #include "test/runtime/conv_support.h"
 
-#include "runtime/conv/image.h"
+#include "runtime/kernels/conv/image.h"
 
 #include <stdlib.h>
 

@@ -1,7 +1,7 @@
 // Random convolutions of bytes, and plain sums to check them against.
 #pragma once
 
-#include "runtime/conv/conv.h"
+#include "runtime/kernels/conv/conv.h"
 #include "test/runtime/matmul_support.h"
 
 static inline qopt_isa current_isa(void) {

@@ -1,7 +1,7 @@
 // Random products, and an f64 oracle that shares nothing with the kernels.
 #pragma once
 
-#include "runtime/matmul/matmul.h"
+#include "runtime/kernels/matmul/matmul.h"
 #include "test/runtime/kernel_support.h"
 
 typedef struct matrix {

@@ -1,7 +1,7 @@
-#include "runtime/cpu.h"
-#include "runtime/float_mode.h"
+#include "runtime/arch/float_mode.h"
+#include "runtime/exec/cpu.h"
+#include "runtime/exec/parallel.h"
 #include "runtime/memory.h"
-#include "runtime/parallel.h"
 
 #include <fenv.h>
 #include <setjmp.h>

@@ -1,6 +1,6 @@
 // with_isa LEVEL COMMAND...: runs a test under that QOPT_MAX_ISA. On a CPU that lacks the level the
 // test would run a lower one and pass, so this exits with the status that CTest lists as a skip.
-#include "runtime/cpu.h"
+#include "runtime/exec/cpu.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,0 +1,1 @@
+target_sources(qopt_runtime PRIVATE cpu.c parallel.c)

@@ -1,0 +1,112 @@
+// Operations across the lanes of vectors, and the exponential.
+#pragma once
+
+#include "runtime/arch/vector.h"
+
+#include <math.h>
+
+#if LANES == 16
+#define EVEN_LANES 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30
+#define ODD_LANES 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31
+#define LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+#elif LANES == 8
+#define EVEN_LANES 0, 2, 4, 6, 8, 10, 12, 14
+#define ODD_LANES 1, 3, 5, 7, 9, 11, 13, 15
+#define LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7
+#else
+#define EVEN_LANES 0, 2, 4, 6
+#define ODD_LANES 1, 3, 5, 7
+#define LANE_NUMBERS 0, 1, 2, 3
+#endif
+
+INLINE f32v evens(f32v a, f32v b) {
+  return __builtin_shufflevector(a, b, EVEN_LANES);
+}
+
+INLINE f32v odds(f32v a, f32v b) {
+  return __builtin_shufflevector(a, b, ODD_LANES);
+}
+
+INLINE f32v choose_float(i32v mask, f32v yes, f32v no) {
+  return (f32v)choose(mask, (u32v)yes, (u32v)no);
+}
+
+/// Gives `so_far` if `x` is NaN.
+INLINE f32v larger(f32v x, f32v so_far) {
+  return choose_float(x > so_far, x, so_far);
+}
+
+/// The largest lane, in every lane.
+INLINE f32v largest_lane(f32v x) {
+  UNROLL
+  for (int width = LANES; width > 1; width /= 2)
+    x = larger(evens(x, x), odds(x, x));
+  return x;
+}
+
+/// The sum of the lanes, in every lane.
+INLINE f32v sum_of_lanes(f32v x) {
+  UNROLL
+  for (int width = LANES; width > 1; width /= 2)
+    x = evens(x, x) + odds(x, x);
+  return x;
+}
+
+/// Lane i of the result is the sum of the lanes of x[i]. Overwrites `x`.
+INLINE f32v sums_of_lanes(f32v x[LANES]) {
+  UNROLL
+  for (int pair = 0; pair < LANES - 1; pair++) {
+    f32v a = x[2 * pair % LANES], b = x[(2 * pair + 1) % LANES];
+    x[pair] = evens(a, b) + odds(a, b);
+  }
+  return x[LANES - 2];
+}
+
+/// Transposes a square of LANES vectors. Strides are in vectors.
+static void transpose_square(f32v *to, int64_t to_stride, const f32v *from, int64_t from_stride) {
+  f32v x[LANES], next[LANES];
+  UNROLL
+  for (int i = 0; i < LANES; i++)
+    x[i] = from[i * from_stride];
+  UNROLL
+  for (int width = LANES; width > 1; width /= 2) {
+    UNROLL
+    for (int i = 0; i < LANES / 2; i++) {
+      next[i] = evens(x[2 * i], x[2 * i + 1]);
+      next[i + LANES / 2] = odds(x[2 * i], x[2 * i + 1]);
+    }
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+      x[i] = next[i];
+  }
+  UNROLL
+  for (int i = 0; i < LANES; i++)
+    to[i * to_stride] = x[i];
+}
+
+/// Bit i is lane i of a comparison.
+INLINE uint64_t lane_bits(i32v mask) {
+#if LANES == 16
+  return _mm512_movepi32_mask((__m512i)mask);
+#elif LANES == 8
+  return (uint64_t)_mm256_movemask_ps((__m256)mask);
+#else
+  return (uint64_t)((mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8));
+#endif
+}
+
+/// e^x within 2 ulp for x <= 0, but 0 below 2^-125: beside the largest weight, 1, that is nothing.
+INLINE f32v exponential(f32v x) {
+  const f32v rounder = splat_float(0x1.8p23F + 127);
+  f32v biased = multiply_add(x, splat_float(0x1.715476p0F), rounder), n = biased - rounder;
+  f32v r = multiply_add(n, splat_float(-0x1.62e4p-1F), x);
+  r = multiply_add(n, splat_float(-0x1.7f7d1cp-20F), r);
+  // The Taylor series, whose next term is below 2^-27 for |r| <= ln(2) / 2.
+  const float terms[] = {1.0F / 720, 1.0F / 120, 1.0F / 24, 1.0F / 6, 0.5F, 1, 1};
+  f32v power = splat_float(1.0F / 5040);
+  UNROLL
+  for (int i = 0; i < 7; i++)
+    power = multiply_add(power, r, splat_float(terms[i]));
+  i32v is_tiny = x < -86.5F;
+  return choose_float(is_tiny, (f32v){0}, power * (f32v)((u32v)biased << 23 & ~(u32v)is_tiny));
+}

@@ -1,0 +1,201 @@
+// The decoders: how a vector of packed words becomes the steps of this build's dot product.
+//
+// A word of e elements gives s = e / (elements per step) steps. Step j takes elements j, j + s,
+// j + 2s and so on, which a shift and a mask can reach. Activations are put in the same order.
+#pragma once
+
+#include "runtime/kernels/matmul/isa/dot.h"
+
+INLINE int steps_of(qopt_decoder decoder) {
+  int elements = decoder == QOPT_DECODE_F32                                     ? 1
+                 : decoder == QOPT_DECODE_BF16 || decoder == QOPT_DECODE_F16    ? 2
+                 : decoder == QOPT_DECODE_INT4 || decoder == QOPT_DECODE_FLOAT4 ? 8
+                                                                                : 4;
+  return elements / qopt_step_elements(QOPT_DOT);
+}
+
+/// Whether the kernel table can ask this build for `decoder`.
+INLINE bool has_decoder(qopt_decoder decoder) {
+  if (IS_INTEGER_DOT)
+    return decoder == QOPT_DECODE_INT4 || (decoder == QOPT_DECODE_INT8 && !HAS_SHORT_SUMS);
+  return QOPT_DOT == QOPT_DOT_F32 || (decoder != QOPT_DECODE_F32 && decoder != QOPT_DECODE_F16);
+}
+
+/// What a decoder keeps in registers.
+typedef struct tables {
+  u32v vectors[4];
+  const qopt_codec *codec;
+  int shift;
+  float factor; ///< Steps are this much smaller than the codes' values.
+} tables;
+
+/// The unsigned integers of a step, each in a field whose lowest bit is set in `field_ones`.
+INLINE u32v integer_fields(qopt_decoder decoder, u32v words, int step, uint32_t field_ones) {
+  int bits = decoder == QOPT_DECODE_INT4 ? 4 : 8;
+  return (words >> step * bits) & (field_ones * ((1U << bits) - 1));
+}
+
+#if IS_INTEGER_DOT
+
+INLINE tables load_tables(qopt_decoder decoder, const qopt_codec *codec) {
+  (void)decoder;
+  return (tables){.codec = codec, .factor = 1};
+}
+
+INLINE u32v decode(qopt_decoder decoder, const tables *with, u32v words, u32v zeros, int step) {
+  (void)with;
+  // Differences from a zero point would not fit a byte, so there the sums are corrected instead.
+  if (QOPT_DOT == QOPT_DOT_I8)
+    return integer_fields(decoder, words, step, 0x01010101);
+  return (u32v)((u16v)integer_fields(decoder, words, step, 0x00010001) -
+                (u16v)(zeros << 16 | (zeros & 0xFFFF)));
+}
+
+#elif QOPT_DOT == QOPT_DOT_BF16
+
+/// The upper halves of two vectors of f32 values that bf16 holds exactly, side by side.
+INLINE u32v pair_up(f32v low, f32v high) {
+  return (u32v)low >> 16 | (u32v)high;
+}
+
+INLINE tables load_tables(qopt_decoder decoder, const qopt_codec *codec) {
+  tables with = {.codec = codec, .factor = 1};
+  if (decoder == QOPT_DECODE_FLOAT4) {
+    u32v even = {0, 2, 4, 6, 8, 10, 12, 14, 0, 2, 4, 6, 8, 10, 12, 14};
+    with.vectors[0] = pair_up(finite_values(even, 8, 1, 1), finite_values(even + 1, 8, 1, 1));
+  } else if (decoder == QOPT_DECODE_INT4) {
+    u32v even = (u32v){0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30} - 16;
+    with.vectors[0] = pair_up(to_float(even), to_float(even + 1));
+  } else {
+    with.vectors[0] = load(codec->bf16_low);
+    with.vectors[1] = load(codec->bf16_low + 64);
+    with.vectors[2] = load(codec->bf16_high);
+    with.vectors[3] = load(codec->bf16_high + 64);
+  }
+  return with;
+}
+
+INLINE u32v look_up_words(u32v table, u32v indices) {
+  return (u32v)_mm512_permutexvar_epi16((__m512i)indices, (__m512i)table);
+}
+
+INLINE u32v look_up_bytes(const u32v *table, u32v indices) {
+  return (u32v)_mm512_permutex2var_epi8((__m512i)table[0], (__m512i)indices, (__m512i)table[1]);
+}
+
+INLINE u32v decode(qopt_decoder decoder, const tables *with, u32v words, u32v zeros, int step) {
+  switch (decoder) {
+  case QOPT_DECODE_BF16:
+    return words;
+  case QOPT_DECODE_FLOAT4:
+    return look_up_words(with->vectors[0], words >> step * 4);
+  case QOPT_DECODE_INT4: {
+    u32v indices = integer_fields(decoder, words, step % 2, 0x01010101) + (16 - zeros) * 0x01010101;
+    return look_up_words(with->vectors[0], indices >> step / 2 * 8);
+  }
+  case QOPT_DECODE_INT8:
+    return pair_up(to_float(integer_fields(decoder, words, step, 1) - zeros),
+                   to_float(integer_fields(decoder, words, step + 2, 1) - zeros));
+  default: {
+    // Even bytes go to the half of each 128 bits that unpacklo reads.
+    __m512i order =
+        _mm512_broadcast_i32x4(_mm_setr_epi8(0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15));
+    u32v codes = (u32v)_mm512_shuffle_epi8((__m512i)words, order);
+    __m512i low = (__m512i)look_up_bytes(with->vectors, codes);
+    __m512i high = (__m512i)(look_up_bytes(with->vectors + 2, codes) | (codes & 0x80808080));
+    return (u32v)(step ? _mm512_unpackhi_epi8(low, high) : _mm512_unpacklo_epi8(low, high));
+  }
+  }
+}
+
+#else
+
+INLINE tables load_tables(qopt_decoder decoder, const qopt_codec *codec) {
+  tables with = {.codec = codec, .factor = 1};
+  if (decoder == QOPT_DECODE_FLOAT8 && LANES > 4) {
+    // Shifting the exponent into f16's field leaves a value that is off by a power of two.
+    with.shift = (int)codec->mantissa_bits + codec->shift - 2;
+    with.vectors[0] = splat((0x8000U | 0x7F00U >> with.shift) * 0x00010001);
+    with.factor = (float)(1 << (15 - codec->bias));
+  } else if (decoder == QOPT_DECODE_FLOAT4) {
+#if LANES == 8
+    with.vectors[0] = (u32v)_mm256_broadcastsi128_si256(_mm_load_si128((void *)codec->bf16_low));
+    with.vectors[1] = (u32v)_mm256_broadcastsi128_si256(_mm_load_si128((void *)codec->bf16_high));
+#else
+    with.vectors[0] = load(codec->values);
+#endif
+  }
+  return with;
+}
+
+/// The value of element `step` of each word of 4-bit floats.
+INLINE u32v float4_values(const tables *with, u32v words, int step) {
+#if LANES == 16
+  return (u32v)_mm512_permutexvar_epi32((__m512i)(words >> step * 4), (__m512i)with->vectors[0]);
+#elif LANES == 8
+  // Looking up the two bytes of a bf16 serves 32 codes at once, and crosses no 128 bits.
+  __m256i codes = (__m256i)((u32v)sort_halves_locally(words) >> step % 2 * 4 & 0x0F0F0F0F);
+  __m256i low = _mm256_shuffle_epi8((__m256i)with->vectors[0], codes);
+  __m256i high = _mm256_shuffle_epi8((__m256i)with->vectors[1], codes);
+  u32v pairs = (u32v)(step / 4 ? _mm256_unpackhi_epi8(low, high) : _mm256_unpacklo_epi8(low, high));
+  return step / 2 % 2 ? pairs & 0xFFFF0000 : pairs << 16;
+#else
+  (void)with;
+  return (u32v)finite_values(words >> step * 4, 8, 1, 1);
+#endif
+}
+
+INLINE u32v decode(qopt_decoder decoder, const tables *with, u32v words, u32v zeros, int step) {
+  if (decoder == QOPT_DECODE_FLOAT8 && LANES > 4) {
+    u16v halves = sort_halves(words);
+    i16v top = (i16v)(step % 2 ? halves : halves << 8);
+    return (u32v)part_values((u16v)((u32v)(top >> with->shift) & with->vectors[0]), step / 2);
+  }
+  switch (decoder) {
+  case QOPT_DECODE_F32:
+    return words;
+  case QOPT_DECODE_BF16:
+    return step ? words & 0xFFFF0000 : words << 16;
+  case QOPT_DECODE_F16:
+    return (u32v)part_values(sort_halves(words), step);
+  case QOPT_DECODE_FLOAT4:
+    return float4_values(with, words, step);
+  case QOPT_DECODE_INT8:
+  case QOPT_DECODE_INT4:
+    return (u32v)to_float(integer_fields(decoder, words, step, 1) - zeros);
+  default:
+    return (u32v)float_values(with->codec, (words >> step * 8 & 0xFF) >> with->codec->shift);
+  }
+}
+
+#endif
+
+/// Multiplies the elements of a floating-point step, where that is exact or the step is f32.
+INLINE u32v scale_step(u32v step, f32v scales) {
+#if QOPT_DOT == QOPT_DOT_BF16
+  return pair_up((f32v)(step << 16) * scales, (f32v)(step & 0xFFFF0000) * scales);
+#else
+  return (u32v)((f32v)step * scales);
+#endif
+}
+
+/// Loads scales that qopt_row_is_ordinary accepts.
+INLINE f32v load_scales(qopt_format format, const uint8_t *scales, int64_t index) {
+  if (format == QOPT_FORMAT_NONE)
+    return splat_float(1);
+  if (format == QOPT_F32)
+    return (f32v)load(scales + index * 4);
+  if (format == QOPT_BF16)
+    return (f32v)(load_u16(scales + index * 2) << 16);
+  if (format == QOPT_E8M0)
+    return (f32v)(load_u8(scales + index) << 23);
+  if (format == QOPT_F16)
+    return load_halves(scales + index * 2);
+  return half_values(load_signed_bytes(scales + index) << 7 & 0xBF80) * 256;
+}
+
+INLINE u32v load_zero_points(qopt_format format, const uint8_t *zero_points, int64_t index) {
+  if (format == QOPT_I32)
+    return load(zero_points + index * 4);
+  return format == QOPT_I8 ? load_i8(zero_points + index) : load_u8(zero_points + index);
+}

@@ -1,0 +1,84 @@
+// The tile for centred rows, whose segments have QOPT_SHORT_STEPS: int4 in groups of 32, mostly.
+// Starting and ending such segments would take a quarter of the usual tile's time. This one is
+// unrolled, holds its totals in registers, and seldom multiplies to correct for zero points.
+#pragma once
+
+#include "runtime/kernels/matmul/isa/tile.h"
+
+enum {
+  SHORT_VECTORS = 2,
+  SHORT_COLUMNS = SHORT_VECTORS * LANES,
+  SHORT_SEGMENTS = QOPT_CHUNK_STEPS / QOPT_SHORT_STEPS,
+};
+
+/// The usual tile gives the same bits for the chunks that this one leaves to it.
+INLINE bool takes_short_tile(const qopt_plan *plan, const qopt_stage *stage) {
+  return HAS_SHORT_TILE && plan->centres_rows && stage->step_count % QOPT_SHORT_STEPS == 0;
+}
+
+INLINE void copy_totals(int rows, const float *from, float *to) {
+  UNROLL
+  for (int r = 0; r < rows; r++) {
+    UNROLL
+    for (int v = 0; v < SHORT_VECTORS; v++)
+      store(to + r * QOPT_STRIP + v * LANES, load(from + r * QOPT_STRIP + v * LANES));
+  }
+}
+
+INLINE bool are_centred(int rows, row_terms terms) {
+  uint32_t pairs = 0;
+  UNROLL
+  for (int r = 0; r < rows; r++)
+    pairs |= terms.first[r * terms.stride].zero_point;
+  return __builtin_expect((uint16_t)pairs == 0, true);
+}
+
+INLINE void start_centred_sums(int rows, row_terms terms, sums *sum) {
+  UNROLL
+  for (int r = 0; r < rows; r++) {
+    UNROLL
+    for (int v = 0; v < SHORT_VECTORS; v++)
+      sum->of[r][v] = splat(terms.first[r * terms.stride].sum);
+  }
+}
+
+INLINE void multiply_short_tile(int rows, ending how, const qopt_stage *stage, const uint8_t *a,
+                                row_terms terms, int first, qopt_fetcher *fetch, float *totals) {
+  const float *steps = (const float *)stage->steps + first;
+  const uint8_t *next_rows = a + rows * QOPT_CHUNK_ROW_BYTES;
+  const qopt_row_terms *next_terms = terms.first + rows * terms.stride;
+  const qopt_column_terms *column_terms = stage->terms;
+  float held[TILE_ROWS * QOPT_STRIP];
+  copy_totals(rows, totals, held);
+  NO_UNROLL
+  for (int64_t left = stage->step_count; left > 0; left -= QOPT_SHORT_STEPS, terms.first++) {
+    sums sum;
+    columns column = load_columns(SHORT_VECTORS, column_terms, first);
+    if (are_centred(rows, terms))
+      start_centred_sums(rows, terms, &sum);
+    else
+      start_sums(rows, SHORT_VECTORS, how, terms, &column, &sum);
+    __builtin_prefetch(next_terms);
+    __builtin_prefetch(next_terms + rows / 2);
+    next_terms += rows;
+    UNROLL
+    for (int step = 0; step < QOPT_SHORT_STEPS; step++, steps += QOPT_STRIP, a += 4) {
+      u32v w[MAX_VECTORS];
+      UNROLL
+      for (int v = 0; v < SHORT_VECTORS; v++)
+        w[v] = load(steps + v * LANES);
+      add_step(rows, 0, SHORT_VECTORS, &sum, w, a);
+      if (step * rows * 4 % 64 < rows * 4) // Once for each cache line.
+        __builtin_prefetch(next_rows);
+      next_rows += rows * 4;
+      if (step % 2 == 0) { // Two of these tiles fetch as much as one usual one.
+        __builtin_prefetch(fetch->next, 0, 2);
+        fetch->next += fetch->stride;
+      }
+    }
+    __asm__("" : "+r"(column_terms)); // See multiply_tile.
+    column = load_columns(SHORT_VECTORS, column_terms++, first);
+    add_to_totals(rows, SHORT_VECTORS, how, true, &sum, terms, &column, held);
+  }
+  copy_totals(rows, held, totals);
+}

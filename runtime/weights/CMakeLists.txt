@@ -1,0 +1,1 @@
+target_sources(qopt_runtime PRIVATE codes.c layout.c pack_codes.c)
