@@ -2,6 +2,7 @@
 
 #include "api/borrowed.h"
 #include "api/files.h"
+#include "lowering/object/elf.h"
 #include "runtime/arch/float_mode.h"
 
 #include <ctype.h>
@@ -34,7 +35,7 @@ qopt_status qopt_program_generate(qopt_program *program, const char *prefix, qop
                                   LLVMMemoryBufferRef *code) {
   QOPT_USE_DEFAULT_FLOAT_MODE();
   QOPT_TRY(qopt_program_finish(program));
-  QOPT_TRY(qopt_detach_weights(program));
+  QOPT_TRY(qopt_make_weights(program));
   char *report = prefix ? qopt_program_report(program) : NULL;
   qopt_label getter = qopt_labelf("%s_module", prefix ? prefix : "");
   qopt_library_parts parts = {getter.text, report ? report : "{}"};
@@ -125,16 +126,20 @@ static void as_operand(char *operand, const char *path) {
   snprintf(operand, PATH_MAX + 2, "%s%s", *path == '/' ? "" : "./", path);
 }
 
-static qopt_status link_shared(const char *object, const char *output, const char *path) {
-  char runtime[PATH_MAX], from[PATH_MAX + 2], to[PATH_MAX + 2];
+/// The temporary files of one link.
+enum { OBJECT, SCRIPT, LINKED, LINK_FILES };
+
+static qopt_status link_shared(const qopt_pending_file files[LINK_FILES], const char *path) {
+  char runtime[PATH_MAX], names[LINK_FILES][PATH_MAX + 2];
   if (!realpath(qopt_runtime_path(), runtime))
     return qopt_fail(QOPT_IO_ERROR, "cannot find libqopt_runtime: %s", strerror(errno));
-  as_operand(from, object);
-  as_operand(to, output);
+  for (int i = 0; i < LINK_FILES; i++)
+    as_operand(names[i], files[i].temporary);
   // Unless its host has loaded the runtime already, the library looks for it beside itself.
-  const char *arguments[] = {
-      NULL, "-shared", "--eh-frame-hdr", "-z", "noexecstack", "-rpath", "$ORIGIN", "-o",
-      to,   from,      runtime,          NULL};
+  const char *arguments[] = {NULL,          "-shared", "--eh-frame-hdr", "-z",
+                             "noexecstack", "-rpath",  "$ORIGIN",        "-T",
+                             names[SCRIPT], "-o",      names[LINKED],    names[OBJECT],
+                             runtime,       NULL};
   static const char *const linkers[] = {"ld.lld-22", "ld.lld", "ld"};
   int error = ENOENT, exit_status = 0;
   for (int i = 0; i < QOPT_COUNT(linkers) && error == ENOENT; i++) {
@@ -150,16 +155,48 @@ static qopt_status link_shared(const char *object, const char *output, const cha
                      : QOPT_OK;
 }
 
-static qopt_status write_shared(LLVMMemoryBufferRef code, qopt_pending_file *library) {
+static qopt_status copy_with_weights(const char *linked, const qopt_lowered *lowered,
+                                     qopt_pending_file *library) {
+  LLVMMemoryBufferRef elf;
+  char *message = NULL;
+  struct stat info;
+  if (LLVMCreateMemoryBufferWithContentsOfFile(linked, &elf, &message)) {
+    qopt_status status = qopt_fail(QOPT_IO_ERROR, "%s: cannot link it: %s", library->path, message);
+    LLVMDisposeMessage(message);
+    return status;
+  }
+  if (stat(linked, &info) == 0) // A linker's output has the mode that a library should have.
+    fchmod(fileno(library->stream), info.st_mode & ACCESSPERMS);
+  qopt_status status = qopt_write_with_weights(LLVMGetBufferStart(elf), LLVMGetBufferSize(elf),
+                                               lowered, qopt_file_write, library);
+  LLVMDisposeMemoryBuffer(elf);
+  return qopt_file_close(library, status);
+}
+
+/// The linker sees only the code. The weights are added to what it makes.
+static qopt_status write_shared(LLVMMemoryBufferRef code, const qopt_lowered *lowered,
+                                qopt_pending_file *library) {
   if (!library->temporary[0])
     return qopt_fail(QOPT_INVALID_ARGUMENT, "%s: a library must be a regular file", library->path);
-  qopt_pending_file object;
-  QOPT_TRY(qopt_file_begin(&object, library->path));
-  qopt_file_write(&object, LLVMGetBufferStart(code), LLVMGetBufferSize(code));
-  qopt_status status = qopt_file_close(library, qopt_file_close(&object, QOPT_OK));
+  const MlirStringRef contents[LINK_FILES] = {
+      [OBJECT] = {LLVMGetBufferStart(code), LLVMGetBufferSize(code)},
+      [SCRIPT] = qopt_str(QOPT_LIBRARY_SCRIPT),
+      [LINKED] = qopt_str("")};
+  qopt_pending_file files[LINK_FILES] = {0};
+  qopt_status status = QOPT_OK;
+  for (int i = 0; i < LINK_FILES && status == QOPT_OK; i++) {
+    status = qopt_file_begin(&files[i], library->path);
+    if (status == QOPT_OK)
+      qopt_file_write(&files[i], contents[i].data, contents[i].length);
+    status = qopt_file_close(&files[i], status);
+  }
   if (status == QOPT_OK)
-    status = link_shared(object.temporary, library->temporary, library->path);
-  unlink(object.temporary);
+    status = link_shared(files, library->path);
+  if (status == QOPT_OK)
+    status = copy_with_weights(files[LINKED].temporary, lowered, library);
+  for (int i = 0; i < LINK_FILES; i++)
+    if (files[i].temporary[0])
+      unlink(files[i].temporary);
   return status;
 }
 
@@ -178,7 +215,7 @@ qopt_status qopt_save_library(qopt_program *program, const char *path) {
   qopt_pending_file library, header = {0};
   qopt_status status = qopt_file_begin(&library, path);
   if (status == QOPT_OK)
-    status = write_shared(code, &library);
+    status = write_shared(code, &program->lowered, &library);
   LLVMDisposeMemoryBuffer(code);
   if (status == QOPT_OK)
     status = qopt_file_begin(&header, header_path);

@@ -3,6 +3,7 @@
 #include "api/cache.h"
 #include "api/files.h"
 #include "api/library.h"
+#include "lowering/object/elf.h"
 #include "runtime/arch/float_mode.h"
 
 #include <llvm-c/Core.h>
@@ -48,9 +49,14 @@ static qopt_status emit_code(qopt_program *program, qopt_code_kind kind, const c
                              sink *out) {
   LLVMMemoryBufferRef code;
   QOPT_TRY(qopt_program_generate(program, prefix, kind, &code));
-  out->write(out->user, LLVMGetBufferStart(code), LLVMGetBufferSize(code));
+  qopt_status status = QOPT_OK;
+  if (kind == QOPT_CODE_OBJECT)
+    status = qopt_write_with_weights(LLVMGetBufferStart(code), LLVMGetBufferSize(code),
+                                     &program->lowered, out->write, out->user);
+  else
+    out->write(out->user, LLVMGetBufferStart(code), LLVMGetBufferSize(code));
   LLVMDisposeMemoryBuffer(code);
-  return QOPT_OK;
+  return status;
 }
 
 static qopt_status emit(qopt_program *program, qopt_output_kind kind, const char *prefix,
@@ -98,7 +104,7 @@ qopt_status qopt_program_save(qopt_program *program, qopt_output_kind kind, cons
 qopt_status qopt_program_jit(qopt_program *program, const qopt_module **module) {
   QOPT_USE_DEFAULT_FLOAT_MODE();
   QOPT_TRY(qopt_program_finish(program));
-  QOPT_TRY(qopt_detach_weights(program));
+  QOPT_TRY(qopt_make_weights(program));
   qopt_cache_entry cached;
   qopt_cache_locate(mlirModuleGetOperation(program->module), program->lowered.isa, &cached);
   LLVMMemoryBufferRef object = qopt_cache_load(&cached);

@@ -94,8 +94,7 @@ static void run_instance(MlirOperation module, MlirExternalPass pass, void *user
   pass_instance *instance = user;
   qopt_program *program = instance->program;
   const pass_info *info = instance->info;
-  program->progress.step =
-      info->lowers ? "generating kernels and packing weights" : "optimizing the graph";
+  program->progress.step = info->lowers ? "generating kernels" : "optimizing the graph";
   errno = 0;
   bool ok = info->lowers      ? lower(program, module)
             : info->is_custom ? qopt_run_custom_passes(program, info->point, module)

@@ -62,8 +62,8 @@ MlirValue qopt_constant_adopt(qopt_builder *b, qopt_format format, qopt_shape sh
   return value;
 }
 
-void qopt_constant_discard(qopt_context *context, MlirOperation constant) {
-  const void *attr = qopt_attr(constant, "value").ptr;
+void qopt_constant_discard(qopt_context *context, MlirAttribute value) {
+  const void *attr = value.ptr;
   if (context->references > 1 || hmgeti(context->adopted, attr) < 0)
     return;
   free(hmget(context->adopted, attr));

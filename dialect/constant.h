@@ -14,7 +14,7 @@ MlirValue qopt_constant_adopt(qopt_builder *b, qopt_format format, qopt_shape sh
                               const char *name);
 /// Frees an adopted constant's elements early. No op with the same value may be read afterwards.
 /// It does nothing while the context is shared, since other IR might hold such an op.
-void qopt_constant_discard(qopt_context *context, MlirOperation constant);
+void qopt_constant_discard(qopt_context *context, MlirAttribute value);
 
 /// The dense elements of an arith.constant, which stay valid as long as the context.
 /// NULL, after an error at the op, if its data is missing or has the wrong size.

@@ -4,7 +4,7 @@
 #include "lowering/buffers.h"
 #include "lowering/gpu/kernel.h"
 #include "lowering/kernel.h"
-#include "lowering/weights.h"
+#include "lowering/weights/table.h"
 
 typedef struct qopt_gpu_kernel_key {
   const void *function;

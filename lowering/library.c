@@ -1,6 +1,7 @@
 // A library's weights and its qopt_module, as LLVM constants laid out as runtime/module/module.h
 // says.
 #include "lowering/native.h"
+#include "lowering/object/elf.h"
 #include "runtime/memory.h"
 #include "runtime/status.h"
 
@@ -111,8 +112,33 @@ void qopt_describe_gpu_code(LLVMModuleRef llvm, const qopt_lowered *lowered,
   arrfree(weight_bytes);
 }
 
+/// The weights themselves, for output as text. Returns their addresses as an stb_ds array.
+static LLVMValueRef *spell_weights(const writer *w, const qopt_weight *weights) {
+  LLVMValueRef *addresses = NULL;
+  for (ptrdiff_t i = 0; i < arrlen(weights); i++) {
+    arrput(addresses, bytes(w, weights[i].data, weights[i].bytes, QOPT_ALIGNMENT));
+    LLVMSetSection(arrlast(addresses), QOPT_OBJECT_WEIGHTS);
+  }
+  return addresses;
+}
+
+/// The addresses that the weights will have once qopt_write_with_weights has added them.
+static LLVMValueRef *reserve_weights(const writer *w, const qopt_weight *weights) {
+  LLVMValueRef stand_in = bytes(w, "", 1, QOPT_ALIGNMENT), *addresses = NULL;
+  LLVMSetSection(stand_in, QOPT_OBJECT_WEIGHTS);
+  // QOPT_LIBRARY_SCRIPT names .bss, and lld has that section only if something is in it.
+  LLVMSetGlobalConstant(global(w, word(w, 0), sizeof(int64_t)), false);
+  int64_t offset = 0;
+  for (ptrdiff_t i = 0; i < arrlen(weights); i++) {
+    arrput(addresses, LLVMConstGEP2(LLVMInt8TypeInContext(w->context), stand_in,
+                                    (LLVMValueRef[]){word(w, offset)}, 1));
+    offset += (int64_t)qopt_weight_stride(&weights[i]);
+  }
+  return addresses;
+}
+
 void qopt_describe_library(LLVMModuleRef llvm, const qopt_lowered *lowered,
-                           const qopt_library_parts *library) {
+                           const qopt_library_parts *library, qopt_code_kind kind) {
   writer writing = writer_for(llvm), *w = &writing;
   LLVMValueRef null = LLVMConstNull(w->ptr), zero = word(w, 0);
   LLVMValueRef gpu = lowered->gpu ? LLVMGetNamedGlobal(llvm, QOPT_GPU_CODE_SYMBOL) : null;
@@ -122,11 +148,9 @@ void qopt_describe_library(LLVMModuleRef llvm, const qopt_lowered *lowered,
   LLVMValueRef module =
       global(w, RECORD(w, zero, zero, null, zero, null, null, null, null), sizeof(int64_t));
 
-  LLVMValueRef *weights = NULL, *entries = NULL;
-  for (ptrdiff_t i = 0; i < arrlen(lowered->weights); i++) {
-    arrput(weights, bytes(w, lowered->weights[i].data, lowered->weights[i].bytes, QOPT_ALIGNMENT));
-    LLVMSetSection(arrlast(weights), ".lrodata"); // Far from the code, which may then pass 2 GB.
-  }
+  LLVMValueRef *weights =
+      (kind == QOPT_CODE_OBJECT ? reserve_weights : spell_weights)(w, lowered->weights);
+  LLVMValueRef *entries = NULL;
   for (int i = 0; i < arrlen(lowered->interface->entries); i++)
     arrput(entries, describe_entry(w, module, lowered->interface, i));
   LLVMValueRef count = word(w, arrlen(entries));

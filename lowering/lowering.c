@@ -41,11 +41,8 @@ bool qopt_lower(qopt_context *context, MlirOperation module, qopt_lowered *lower
   if (lowered->gpu)
     qopt_begin_gpu_module(&w);
   bool ok = lowered->is_lowered = emit_entries(&w, sources);
-  if (ok) {
-    qopt_discard_unplaced(&w.weights, module);
-    for (ptrdiff_t i = 0; i < arrlen(sources); i++)
-      mlirOperationDestroy(sources[i]);
-  }
+  for (ptrdiff_t i = 0; ok && i < arrlen(sources); i++)
+    mlirOperationDestroy(sources[i]);
   for (ptrdiff_t i = 0; i < hmlen(w.kernels); i++)
     arrfree(w.kernels[i].value.sizes);
   hmfree(w.kernels);

@@ -2,17 +2,12 @@
 #pragma once
 
 #include "dialect/interface.h"
+#include "lowering/weights/weight.h"
 #include "runtime/exec/cpu.h"
 #include "runtime/gpu/code.h"
 
 /// Marks the nested module that holds a GPU's kernels, and gives its architecture.
 #define QOPT_GPU_MODULE "qopt.gpu"
-
-/// Data that compiled code reads through its module's weight table.
-typedef struct qopt_weight {
-  const void *data; ///< Lives as long as the context.
-  size_t bytes;
-} qopt_weight;
 
 /// What lowering leaves besides the IR.
 typedef struct qopt_lowered {

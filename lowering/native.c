@@ -66,7 +66,7 @@ static qopt_status compile(qopt_llvm *llvm, MlirOperation module, const qopt_low
   if (lowered->gpu)
     QOPT_TRY(add_gpu_code(llvm->module, module, lowered));
   if (library)
-    qopt_describe_library(llvm->module, lowered, library);
+    qopt_describe_library(llvm->module, lowered, library, kind);
   if (kind != QOPT_CODE_LLVM)
     return qopt_llvm_emit(llvm, kind == QOPT_CODE_OBJECT ? LLVMObjectFile : LLVMAssemblyFile, code);
   char *text = LLVMPrintModuleToString(llvm->module);

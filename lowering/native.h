@@ -19,14 +19,15 @@ typedef struct qopt_library_parts {
   const char *report;
 } qopt_library_parts;
 
-/// Without `library`, the code has only the entries' symbols. The caller disposes of `*code`.
+/// Without `library`, the code has only the entries' symbols. A library's object lacks its weights
+/// until qopt_write_with_weights. The caller disposes of `*code`.
 QOPT_MUST_USE qopt_status qopt_generate_code(MlirOperation module, const qopt_lowered *lowered,
                                              const qopt_library_parts *library, qopt_code_kind kind,
                                              LLVMMemoryBufferRef *code);
 
 /// Adds a library's parts to LLVM IR that has its entries.
 void qopt_describe_library(LLVMModuleRef llvm, const qopt_lowered *lowered,
-                           const qopt_library_parts *library);
+                           const qopt_library_parts *library, qopt_code_kind kind);
 
 /// The symbol of a GPU module's qopt_gpu_code.
 #define QOPT_GPU_CODE_SYMBOL "qopt.gpu"

@@ -26,6 +26,3 @@ int qopt_place_packed(qopt_weight_table *table, MlirOperation linear, const qopt
                       qopt_quantized weight);
 int qopt_place_filters(qopt_weight_table *table, MlirOperation op, const qopt_conv *conv,
                        qopt_quantized weight);
-
-/// Frees the constants that the passes computed and only packing needed.
-void qopt_discard_unplaced(qopt_weight_table *table, MlirOperation module);
