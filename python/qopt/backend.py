@@ -1,25 +1,21 @@
 """The torch.compile backend: `torch.compile(model, backend="qopt")`."""
 
 import functools
+import inspect
 import json
 import logging
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch._functorch._aot_autograd.schemas import OutputType
-from torch._functorch.aot_autograd import aot_module_simplified
-from torch._guards import TracingContext
+from functorch.compile import aot_module_simplified, make_boxed_func
 from torch.fx import GraphModule
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from qopt._errors import UnsupportedError
 from qopt._program import Options, Program
 from qopt._report import Report, merge
-from qopt._torch import overlap, partition, sizes
-from qopt._torch.breakdown import NotPlainError
+from qopt._torch import overlap, partition, private, public_route, sizes
 from qopt._torch.host import Host
-from qopt._torch.trace import trace
 
 __all__ = ["backend"]
 
@@ -51,14 +47,6 @@ def _when_called(make_host: Callable[[], Host], reports: list[Report] | None) ->
     return lambda *arguments: current(*arguments)
 
 
-def _boxed(function: _Function) -> _Function:
-    def call(arguments: list[Any]) -> Any:
-        return function(*arguments)
-
-    call._boxed_call = True  # type: ignore[attr-defined]
-    return call
-
-
 def _counting_writes(function: _Function, updated: Sequence[int]) -> _Function:
     """Autograd, and qopt's own checks of weights, go by a tensor's version."""
 
@@ -70,17 +58,20 @@ def _counting_writes(function: _Function, updated: Sequence[int]) -> _Function:
 
 
 def _note_writes(traced: GraphModule, writes: overlap.Writes) -> None:
-    metadata: Any = TracingContext.get().fw_metadata
+    metadata = private.aot_metadata()
     nodes = traced.graph.find_nodes(op="placeholder")[len(metadata.tokens) :]
     # A view of an input is made again from the result's offset, unless its shape is static.
     viewed = {
-        it.base_idx for it in metadata.output_info if it.output_type == OutputType.alias_of_input
+        it.base_idx
+        for it in metadata.output_info
+        if it.output_type == private.OutputType.alias_of_input
     }
     is_dynamic = bool(sizes.symbols_in(nodes))
     has_offsets = any(map(partition.reads_storage, traced.graph.nodes))
     for i, (node, info) in enumerate(zip(nodes, metadata.input_info, strict=False)):
         origin = node.meta.get("desc")
-        writes.are_merged |= hasattr(origin, "base_of")
+        if hasattr(origin, "base_of"):  # Merging inputs into their base can lose a write.
+            writes.obstacle = overlap.SHARED
         if info.mutates_data and (position := getattr(origin, "idx", None)) is not None:
             writes.inputs.add(position)
             if has_offsets or (is_dynamic and i in viewed):
@@ -114,14 +105,23 @@ def _has_same_interface(source: GraphModule, traced: GraphModule, metadata: Any)
     examples = [node.meta.get("example_value") for node in (*inputs, *outputs)]
     return (
         len(inputs) == len(interface(traced)[0])
-        and not any(map(is_traceable_wrapper_subclass, examples))
+        and not any(map(sizes.is_wrapper, examples))
         and not any(each.mutates_data or each.mutates_metadata for each in metadata.input_info)
         and all(
-            each.output_type in (OutputType.non_alias, OutputType.unsafe_view_alias)
+            each.output_type in (private.OutputType.non_alias, private.OutputType.unsafe_view_alias)
             for each in metadata.output_info
         )
         and not metadata.tokens
         and metadata.grad_enabled_mutation is None
+    )
+
+
+@functools.cache
+def _warn_of_public_route(reason: str) -> None:
+    _log.warning(
+        "%s, so qopt takes its public route. Compiling is slower, and of a model's tensors only "
+        "parameters and buffers are compiled in as weights: any others are ordinary arguments",
+        reason,
     )
 
 
@@ -131,8 +131,7 @@ def _compile(
     options: Mapping[str, Any],
     reports: list[Report] | None = None,
 ) -> _Function:
-    direct: list[_Function] = []
-    writes = overlap.Writes()
+    writes = overlap.Writes(obstacle=private.why_not_compile())
 
     def lower(traced: GraphModule, static: Collection[int], is_guarded: bool) -> _Function:
         def make_host() -> Host:
@@ -147,6 +146,16 @@ def _compile(
         on_fallback = _on_fallback(bool(options.get("strict")), reports)
         return overlap.guarded(function, source, examples, writes, on_fallback)
 
+    if writes.obstacle:
+        return guarded(source)
+    if reason := private.why_no_shortcuts():
+        _warn_of_public_route(reason)
+        return guarded(public_route.trace(source, examples, lower, writes))
+
+    # These need the private names as soon as they are imported.
+    from qopt._torch.breakdown import NotPlainError
+    from qopt._torch.trace import trace
+
     try:
         plain = trace(source, examples)
         function = lower(plain.module, plain.static, is_guarded=True)
@@ -155,20 +164,22 @@ def _compile(
     except NotPlainError as reason:
         _log.debug("tracing with AOTAutograd: %s", reason)
 
+    direct: list[_Function] = []
+
     def inference(gm: GraphModule, example_inputs: Sequence[Any]) -> Any:
-        metadata: Any = TracingContext.get().fw_metadata
+        metadata = private.aot_metadata()
         _note_writes(gm, writes)
         function = lower(gm, metadata.static_input_indices, is_guarded=True)
         if _has_same_interface(source, gm, metadata):
             direct.append(function)
-        return _boxed(function)
+        return make_boxed_func(function)
 
     def forward(gm: GraphModule, example_inputs: Sequence[Any]) -> Any:
         _note_writes(gm, writes)
-        return _boxed(lower(gm, (), is_guarded=True))
+        return make_boxed_func(lower(gm, (), is_guarded=True))
 
     def backward(gm: GraphModule, example_inputs: Sequence[Any]) -> Any:
-        return _boxed(torch.compiler.disable(lower(gm, (), is_guarded=False)))
+        return make_boxed_func(torch.compiler.disable(lower(gm, (), is_guarded=False)))
 
     wrapped = aot_module_simplified(
         source,
@@ -198,13 +209,21 @@ def explain(
     """See qopt.explain."""
     reports: list[Report] = []
     Options.parse(options)
-    compiled = torch.compile(  # type: ignore[call-overload]
+    # Every call has a backend of its own, and so adds to Dynamo's count of recompilations.
+    can_isolate = "isolate_recompiles" in inspect.signature(torch.compile).parameters
+    isolation: dict[str, Any] = {"isolate_recompiles": True} if can_isolate else {}
+    limit = torch.compiler.config.accumulated_recompile_limit
+    limits: dict[str, Any] = {} if can_isolate else {"recompile_limit": limit}
+    compiled = torch.compile(
         model,
         backend=lambda graph, examples: _compile(graph, examples, options, reports),
         dynamic=dynamic,
-        isolate_recompiles=True,
+        **isolation,
     )
     needs_gradients = any(getattr(each, "requires_grad", False) for each in inputs)
-    with torch.set_grad_enabled(needs_gradients and torch.is_grad_enabled()):
+    with (
+        torch.compiler.config.patch(limits),  # type: ignore[attr-defined]
+        torch.set_grad_enabled(needs_gradients and torch.is_grad_enabled()),
+    ):
         compiled(*inputs)
     return merge(reports)

@@ -6,10 +6,11 @@ import functools
 import os
 from unittest import mock
 
+import pytest
 import torch
 
 from qopt._native import runtime
-from qopt._torch import gpu
+from qopt._torch import gpu, private
 from tool_support import BUILD
 
 STANDIN = BUILD / "test" / "gpu" / "standin"
@@ -19,6 +20,8 @@ STREAM = 0x5EA
 @functools.cache
 def load_standin():
     """It must come before qopt's first look for a driver, which then finds it by its name."""
+    if not STANDIN.is_dir():
+        pytest.skip("the stand-in driver is built only in the repository")
     os.environ["STANDIN_GPUS"] = "100,80"
     driver = ctypes.CDLL(str(STANDIN / "libcuda.so.1"))
     driver.standin_allow.argtypes = ctypes.c_void_p, ctypes.c_size_t
@@ -99,7 +102,7 @@ def on_standin(architecture=90):
         forgetting("qopt_entry_launch"),
         forgetting("qopt_entry_launch_unchecked"),
         mock.patch.object(gpu, "number_of", lambda device: 0 if device.type == "cpu" else None),
-        mock.patch.object(gpu, "_stream", lambda number: STREAM),
+        mock.patch.object(private, "current_stream", lambda number: STREAM),
         mock.patch.object(gpu, "architecture", lambda number: f"sm_{architecture}"),
         mock.patch.object(torch.Tensor, "data_ptr", allowed_data_ptr),
         mock.patch.object(torch, "mm", _mm),

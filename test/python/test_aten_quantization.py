@@ -157,8 +157,10 @@ def blocks(dtype):
     ids=str,
 )
 def test_mx(element, dtype, route, options):
+    modes = list(ScaleCalculationMode)
+
     def model(x):
-        results = [to_mx(x, element, 32, mode) for mode in ScaleCalculationMode]
+        results = [to_mx(x, element, 32, mode) for mode in modes]
         scales, codes = results[0]
         return results, to_dtype(codes, scales, element, 32, dtype)
 

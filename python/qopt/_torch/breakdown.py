@@ -8,11 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, fx
-from torch._dispatch.python import enable_python_dispatcher
-from torch._ops import OpOverload
-from torch._subclasses import fake_tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from qopt._torch import private
 from qopt._torch.partition import is_view
 
 aten = torch.ops.aten
@@ -88,24 +85,26 @@ class Breakdown:
 
 
 @functools.cache
-def _out_of_place(op: OpOverload) -> Any:
+def _out_of_place(op: Any) -> Any:
     """Overloads' names need not match: the twin of `pow_.Scalar` is `pow.Tensor_Scalar`."""
 
-    def signature(op: OpOverload) -> list[Any]:
-        return [(each.name, each.type, each.default_value) for each in op._schema.arguments]
+    def signature(op: Any) -> list[Any]:
+        return [
+            (each.name, each.type, each.default_value) for each in private.schema_of(op).arguments
+        ]
 
-    packet: Any = getattr(aten, op._opname.removesuffix("_"), None)
+    packet: Any = getattr(aten, private.packet_name(op).removesuffix("_"), None)
     is_special = {torch.Tag.inplace_view, torch.Tag.nondeterministic_seeded} & {*op.tags}
     if op.namespace == "aten" and packet is not None and not is_special:
         for twin in (getattr(packet, name) for name in packet.overloads()):
-            if not twin._schema.is_mutable and signature(twin) == signature(op):
+            if not private.schema_of(twin).is_mutable and signature(twin) == signature(op):
                 return twin
     raise NotPlainError(f"{op} has no functional twin")
 
 
-class _Recorder(TorchDispatchMode):
-    def __init__(self, fakes: fake_tensor.FakeTensorMode, constants: dict[str, Tensor]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+class _Recorder(private.TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, fakes: Any, constants: dict[str, Tensor]) -> None:
+        super().__init__()
         self.graph = fx.Graph()
         self._fakes, self._constants = fakes, constants
         self._variables: dict[int, Variable] = {}  # By id. A tensor's first node keeps it alive.
@@ -125,7 +124,7 @@ class _Recorder(TorchDispatchMode):
             raise NotPlainError("a tensor comes from outside the graph")
         return self._variables[id(tensor)]
 
-    def _call(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
+    def _call(self, op: Any, args: Any, kwargs: Any) -> Any:
         operands = fx.node.map_aggregate(
             (args, kwargs), lambda x: self.variable(x).node if isinstance(x, Tensor) else x
         )
@@ -139,7 +138,7 @@ class _Recorder(TorchDispatchMode):
         self.define(self.graph.create_node("get_attr", name), fake)
         return self._call(aten.lift_fresh_copy.default, (fake,), {})
 
-    def _update(self, op: OpOverload, args: Any, kwargs: Any) -> Tensor:
+    def _update(self, op: Any, args: Any, kwargs: Any) -> Tensor:
         twin, target = _out_of_place(op), args[0]
         if not isinstance(target, Tensor):
             raise NotPlainError(f"{op} writes to several tensors")
@@ -156,19 +155,19 @@ class _Recorder(TorchDispatchMode):
             return op(*args, **kwargs)
         if op is aten.lift_fresh.default:
             return self._constant(args[0])
-        return (self._update if op._schema.is_mutable else self._call)(op, args, kwargs)
+        return (self._update if private.schema_of(op).is_mutable else self._call)(op, args, kwargs)
 
 
 def record(
     call: Callable[[list[Tensor]], Any],
     layouts: Sequence[Layout],
-    fakes: fake_tensor.FakeTensorMode,
+    fakes: Any,
     constants: dict[str, Tensor],
 ) -> Breakdown:
     """Runs `call` on fake operands. The tensors that it spells out are added to `constants`."""
     recorder = _Recorder(fakes, constants)
     # Inference mode would skip the dispatch that breaks composite operators up.
-    with torch.inference_mode(False), torch.no_grad(), enable_python_dispatcher(), fakes:
+    with torch.inference_mode(False), torch.no_grad(), private.enable_python_dispatcher(), fakes:
         operands = [layout.empty() for layout in layouts]
         for tensor in operands:
             recorder.define(recorder.graph.placeholder("operand"), tensor)
@@ -176,8 +175,8 @@ def record(
             with recorder:
                 result = call(operands)
         except (
-            fake_tensor.DataDependentOutputException,
-            fake_tensor.DynamicOutputShapeException,
+            private.DataDependentOutputException,
+            private.DynamicOutputShapeException,
         ) as error:
             raise NotPlainError(f"{error} depends on a tensor's values") from None
         except NotPlainError:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from qopt._errors import InvalidArgumentError
-from qopt._torch import record
+from qopt._torch import private, record
 from qopt._torch.inference import QuantizedLayer, QuantizedLinear, quantized_embedding_class
 from qopt._torch.linear import AutocastLayer, Linear
 from qopt._torch.quantized import WIDE_DTYPES, QuantizedTensor, Quantizer
@@ -51,7 +51,7 @@ def _descriptor(quantizer: Any) -> str:
 
 def _check_layers(selection: Selection) -> None:
     for name, layer in list(selection.layers.items()):
-        if "weight" not in layer._parameters or "bias" not in layer._parameters:
+        if not {"weight", "bias"} <= private.parameters_of(layer).keys():
             raise InvalidArgumentError(
                 f"cannot quantize '{name}', because a hook computes its weight or bias, as pruning "
                 "does. Make that permanent first, as with torch.nn.utils.prune.remove"
@@ -82,7 +82,7 @@ def _tied_groups(model: nn.Module, selection: Selection) -> list[list[Any]]:
     for layer in selection.layers.values():
         groups.setdefault(identity(layer), []).append(layer)
     for name, layer in model.named_modules():
-        weight = layer._parameters.get("weight")
+        weight = private.parameters_of(layer).get("weight")
         is_plain = type(weight) is nn.Parameter and weight.dim() == 2
         if not is_plain or name in selection.layers or identity(layer) not in groups:
             continue
@@ -178,7 +178,7 @@ def quantize_(
             weight = QuantizedTensor.of(_matrix(group[0]).contiguous(), descriptors[0], False)
         for layer in group:
             _replace_weight(layer, weight, descriptors)
-    if selection.layers and _after_saving not in model._state_dict_hooks.values():
+    if selection.layers and _after_saving not in private.state_dict_hooks(model):
         model.register_state_dict_post_hook(_after_saving)
         model.register_load_state_dict_pre_hook(_before_loading)
     selection.report("quantize_")

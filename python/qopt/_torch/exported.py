@@ -7,13 +7,12 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import GraphModule
-from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from qopt._errors import UnsupportedError
 from qopt._module import Module
 from qopt._program import Code, Options, Program
-from qopt._torch import retrace, serialize, weights
-from qopt._torch.sizes import value_of
+from qopt._torch import private, retrace, serialize, weights
+from qopt._torch.sizes import is_wrapper, value_of
 
 _Shapes = tuple[tuple[int, ...], ...]
 
@@ -43,7 +42,7 @@ def _conditions(exported: ExportedProgram) -> serialize.Json:
         str(size): {"min_val": bound(values.lower), "max_val": bound(values.upper)}
         for size, values in exported.range_constraints.items()
     }
-    return {"range_constraints": ranges, "guards_code": exported._guards_code}
+    return {"range_constraints": ranges, "guards_code": private.guards_of(exported)}
 
 
 def _read(
@@ -51,7 +50,7 @@ def _read(
 ) -> tuple[Program, object]:
     signature, stored = exported.graph_signature, _stored(exported)
     for name, weight in stored.items():
-        if is_traceable_wrapper_subclass(weight):
+        if is_wrapper(weight):
             raise UnsupportedError(f"'{name}' is a {type(weight).__name__}, not a plain tensor")
     stored = {name: weight.cpu() if weight.is_cuda else weight for name, weight in stored.items()}
     specs = {
@@ -67,6 +66,10 @@ def _read(
 def _read_any(
     exported: ExportedProgram, options: Options
 ) -> tuple[ExportedProgram, Program, object]:
+    if reason := private.why_not_compile():
+        raise UnsupportedError(
+            f"{reason}. Save the program with torch.export.save, and compile that"
+        )
     with contextlib.suppress(UnsupportedError):
         return exported, *_read(exported, exported.graph_module, options)
     # Tracing again takes time, but unwraps tensor subclasses and removes in-place operators.

@@ -14,6 +14,7 @@ from qopt import _native, _tensors
 from qopt._errors import InvalidArgumentError, UnsupportedError
 from qopt._native import DLTensor, runtime
 from qopt._program import Code
+from qopt._torch import private
 from qopt._torch.sizes import extent
 
 ALIGNMENT = 16
@@ -26,11 +27,6 @@ _pack_queue = struct.Struct("iPPN").pack  # A qopt_gpu_queue.
 def number_of(device: torch.device) -> int | None:
     """None unless the device is an NVIDIA GPU."""
     return device.index if device.type == "cuda" and not torch.version.hip else None
-
-
-def _stream(number: int) -> int:
-    """torch.cuda.current_stream takes longer than a small kernel."""
-    return torch._C._cuda_getCurrentRawStream(number)
 
 
 @functools.cache
@@ -57,9 +53,11 @@ def _queue(device: torch.device, workspace_bytes: int) -> tuple[bytes, Tensor | 
     """
     number: Any = number_of(device)
     if not workspace_bytes:
-        return _pack_queue(number, _stream(number), 0, 0), None
+        return _pack_queue(number, private.current_stream(number), 0, 0), None
     workspace = torch.empty(workspace_bytes, dtype=torch.uint8, device=device)
-    return _pack_queue(number, _stream(number), workspace.data_ptr(), workspace_bytes), workspace
+    return _pack_queue(
+        number, private.current_stream(number), workspace.data_ptr(), workspace_bytes
+    ), workspace
 
 
 # ---- For torch.compile ----

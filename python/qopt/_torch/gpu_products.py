@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from qopt import _descriptors
+from qopt._torch import private
 
 Dequantize = Callable[[Sequence[Tensor], str, bool, int, torch.dtype], Tensor]
 """Takes a copy's parts, quantizer, direction and columns, and the dtype to give."""
@@ -166,10 +167,10 @@ def _scaled_product(
         scales = a.scales(m).contiguous(), b.scales(n).contiguous().T
     else:  # The kernel for rows gives only bf16.
         one = a.parts[1].new_ones(())
-        sums = torch._scaled_mm(*codes, one, one, out_dtype=torch.float32)
+        sums = private.scaled_mm(*codes, one, one, out_dtype=torch.float32)
         return sums * a.scales(m) * b.scales(n).T
     is_last = bias is None and len(a.parts) == 2
-    return torch._scaled_mm(*codes, *scales, out_dtype=dtype if is_last else torch.float32)
+    return private.scaled_mm(*codes, *scales, out_dtype=dtype if is_last else torch.float32)
 
 
 def _values(operand: Operand, other: Operand, dtype: torch.dtype, dequantize: Dequantize) -> Tensor:

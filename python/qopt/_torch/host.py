@@ -13,7 +13,7 @@ from torch import fx
 from qopt._errors import UnsupportedError
 from qopt._program import Options
 from qopt._report import Report, merge
-from qopt._torch import partition, placement, serialize, sizes
+from qopt._torch import partition, placement, private, serialize, sizes
 from qopt._torch.segment import Segment
 from qopt._torch.sizes import value_of
 
@@ -46,9 +46,11 @@ class _Builder:
     def _learn(self, size: Any) -> sympy.Symbol | None:
         """The symbol that `size` is, if it is a new one with an example value."""
         symbol = sizes.expression(size)
-        if not isinstance(symbol, sympy.Symbol) or symbol in self.hints or size.node.hint is None:
+        if not isinstance(symbol, sympy.Symbol) or symbol in self.hints:
             return None
-        self.hints[symbol] = size.node.hint
+        if (example := private.example_of(size)) is None:
+            return None
+        self.hints[symbol] = example
         return symbol
 
     def symbol(self, symbol: sympy.Symbol) -> fx.Node:
@@ -83,7 +85,7 @@ def _as_traced(function: Callable[..., Any]) -> Callable[..., Any]:
     """The graph already has autocast's casts in it, and AOTAutograd looks after gradients."""
 
     def run(*arguments: Any) -> Any:
-        with torch.no_grad(), torch._C._DisableAutocast():
+        with torch.no_grad(), private.without_autocast():
             return function(*arguments)
 
     return run

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from qopt import _descriptors
 from qopt._errors import UnsupportedError
-from qopt._torch import record
+from qopt._torch import private, record
 from qopt._torch.layer import AlwaysCalled, each_sequence, under_torch_autocast
 from qopt._torch.quantized import QuantizedTensor, Quantizer, as_input, product
 from qopt._torch.readonly import CANNOT_WRITE, ReadOnlyWeight
@@ -83,7 +83,7 @@ class QuantizedLayer(nn.Module):
         return nn.Module._apply(self, convert, recurse)
 
     def _codes(self) -> dict[str, Tensor]:
-        return {key: part for key in record.CODE_KEYS if (part := self._buffers[key]) is not None}
+        return {key: part for key in record.CODE_KEYS if (part := getattr(self, key)) is not None}
 
     def _record(self) -> record.Record:
         return record.Record(*self._descriptors, self._shape())
@@ -130,7 +130,7 @@ class QuantizedLayer(nn.Module):
     def _make_wide(self, shape: torch.Size) -> None:
         """Turns the layer back into what it was, with a weight that is still to be loaded."""
         weight = self.weight_data.new_empty(shape, dtype=self._dtype)
-        buffers, settings = self._buffers, vars(self)
+        buffers, settings = private.buffers_of(self), vars(self)
         self.__class__ = self._wide_class  # type: ignore[assignment]
         for name in ("_descriptors", "_dtype", "_is_transposed", "_wide_class"):
             del settings[name]

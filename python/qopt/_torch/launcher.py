@@ -27,7 +27,7 @@ from torch.fx import Node, map_arg
 from qopt import _native
 from qopt._errors import InvalidArgumentError, UnsupportedError
 from qopt._program import Code
-from qopt._torch import gpu, placement, sizes
+from qopt._torch import gpu, placement, private, sizes
 from qopt._torch.partition import Piece
 from qopt._torch.sizes import Pins, extent, python_source, value_of
 from qopt._torch.weights import Stamp, Stamps
@@ -37,14 +37,13 @@ Launch = Callable[..., tuple[torch.Tensor, ...] | None]
 UnsupportedError, having written nothing, if only code for these very sizes would."""
 
 _HUGE_PAGE_BYTES = 4 << 20
-_empty = torch._C._dynamo.guards._empty_strided_cpu  # type: ignore[attr-defined]
 
 
 def _with_data(tensor: torch.Tensor) -> torch.Tensor:
     """For a tensor without an address. Autograd makes zeros that way."""
     if tensor.numel() == 0:
         return tensor
-    if not tensor._is_zerotensor():
+    if not private.is_zero_tensor(tensor):
         raise InvalidArgumentError(f"a {tensor.dtype} {list(tensor.shape)} tensor has no memory")
     memory = torch.zeros(extent(tensor), dtype=torch.uint8, device=tensor.device)
     return memory.view(tensor.dtype).as_strided(tensor.shape, tensor.stride())
@@ -111,7 +110,7 @@ class _Writer:
     def guard_weight(self, name: str, stamp: Stamp) -> None:
         condition = f"id({name}) != {stamp.identity} or {name}.data_ptr() != {stamp.address}"
         if stamp.version is not None:
-            condition += f" or {name}._version != {stamp.version}"
+            condition += f" or {private.version_source(name)} != {stamp.version}"
         self.guard(condition)
 
     def layout(self, name: str, tensor: torch.Tensor, strides: Sequence[Any]) -> str:
@@ -195,7 +194,7 @@ def write(
         "check": _native.check,
         "code": code,  # Keeps it loaded.
         "conform": _conform,
-        "empty": _empty,
+        "empty": private.cpu_allocator(),
         "entry": code.entry,
         "fingerprint": _native.runtime().qopt_fingerprint,
         "math": math,
@@ -227,7 +226,7 @@ def in_pytorch(piece: Piece, pins: Pins) -> Launch:
         def value(node: Node) -> Any:
             return values[node] if node in values else sizes.expression(value_of(node), pins)
 
-        with torch.no_grad(), torch._C._DisableAutocast():
+        with torch.no_grad(), private.without_autocast():
             for node in piece.nodes:
                 args, kwargs = map_arg((node.args, node.kwargs), value)
                 values[node] = node.target(*args, **kwargs)  # type: ignore[operator]

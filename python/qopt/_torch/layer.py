@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from qopt._torch import private
+
 _HOOK_KEY = -1  # PyTorch numbers hooks from 0. With one key, all layers share compiled code.
 
 
@@ -18,7 +20,7 @@ class AlwaysCalled(nn.Module):
     them. It leaves that path if one has a hook, so these layers have one that does nothing."""
 
     def _add_hook(self) -> None:
-        self._forward_pre_hooks[_HOOK_KEY] = _keep_called
+        private.forward_pre_hooks(self)[_HOOK_KEY] = _keep_called
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         nn.Module.__setstate__(self, state)

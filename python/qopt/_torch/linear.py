@@ -1,6 +1,7 @@
 """A linear layer that obeys autocast, forward and backward."""
 
 import dataclasses
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -100,14 +101,21 @@ class _Factories:
     They are attributes, because Dynamo would read a container only once.
     """
 
+    def __init__(self) -> None:
+        _factories_by_id[id(self)] = self
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _Factories, ()
 
 
+# The Dynamo of PyTorch 2.11 passes only constants out of a trace, and an object is none.
+_factories_by_id: "weakref.WeakValueDictionary[int, _Factories]" = weakref.WeakValueDictionary()
+
+
 @outside_trace
-def _run_factory(factories: _Factories, key: str, factory: Any, name: str) -> None:
+def _run_factory(factories: int, key: str, factory: Any, name: str) -> None:
     """A quantizer's state must outlive the graph that first uses it."""
-    made = vars(factories)
+    made = vars(_factories_by_id[factories])
     made[key] = made.pop(key, None) or _Made(factory, name)
     if len(made) > _MAX_FACTORIES:
         del made[next(iter(made))]
@@ -155,7 +163,7 @@ class AutocastLayer(AlwaysCalled):
         chosen: Sequence[Any]
         if isinstance(recipe, CustomRecipe):
             key = recipe._quantizers[0]
-            _run_factory(self._factories, key, recipe.qfactory, self.name)
+            _run_factory(id(self._factories), key, recipe.qfactory, self.name)
             chosen = getattr(self._factories, key).quantizers
         elif isinstance(recipe, DelayedScaling):
             chosen = [recipe] * 3

@@ -16,10 +16,10 @@ from torch import Tensor
 from torch.fx import GraphModule
 
 from qopt import _native
-from qopt._torch.sizes import extent
-from qopt._torch.trace import static_inputs
+from qopt._torch import private
+from qopt._torch.sizes import extent, is_wrapper
 
-_SHARED = "an input that the graph writes shares its memory with another input"
+SHARED = "an input that the graph writes shares its memory with another input"
 _REPEATED = "the graph writes an input whose elements share memory"
 _PARTIAL = "the graph writes an input that is a view, and tracing takes it for a whole tensor"
 _FEW_WEIGHTS = 32
@@ -34,13 +34,12 @@ class Writes:
     inputs: set[int] = dataclasses.field(default_factory=set)
     whole: set[int] = dataclasses.field(default_factory=set)
     """Those of which the traced graph finds views by offsets into a tensor of its own."""
-    are_merged: bool = False
-    """AOTAutograd has replaced inputs by their common base, and can then lose a write."""
+    obstacle: str | None = None
+    """Why no call may run the traced graph."""
 
 
 def _has_memory(value: Any) -> bool:
-    is_wrapper = hasattr(value, "__tensor_flatten__")
-    return isinstance(value, Tensor) and value.layout == torch.strided and not is_wrapper
+    return isinstance(value, Tensor) and value.layout == torch.strided and not is_wrapper(value)
 
 
 def _repeats_elements(tensor: Tensor) -> bool:
@@ -79,7 +78,7 @@ def _test_among(
     pick, pack = operator.itemgetter(*order), struct.Struct(f"{len(order)}Q").pack
     traced = _arrangement(pick(examples))
     fakes = pick([node.meta["example_value"] for node in source.graph.find_nodes(op="placeholder")])
-    dynamic = [i for i, fake in enumerate(fakes) if fake._has_symbolic_sizes_strides]
+    dynamic = [i for i, fake in enumerate(fakes) if private.is_symbolic(fake)]
     extents = [*map(extent, pick(examples))]
     packed_extents, counts = pack(*extents), (len(order), len(written))
     overlap, address = _native.runtime().qopt_buffers_overlap, Tensor.data_ptr
@@ -101,7 +100,7 @@ def _test_among(
 def _overlap_test(source: GraphModule, examples: Sequence[Any], written: set[int]) -> _Test:
     """A model's many weights are looked at again only when a written input has moved."""
     others = {i for i, example in enumerate(examples) if _has_memory(example)} - written
-    weights = others.intersection(static_inputs(source))
+    weights = others.intersection(private.static_inputs(source))
     with_weights = _test_among(source, examples, written, others)
     if len(weights) <= _FEW_WEIGHTS:
         return with_weights
@@ -134,15 +133,15 @@ def guarded(
         return source(*arguments)
 
     written = {i for i in writes.inputs if _has_memory(examples[i])}
-    if writes.are_merged or any(_repeats_elements(examples[i]) for i in written):
-        return lambda *arguments: in_pytorch(_SHARED if writes.are_merged else _REPEATED, arguments)
+    if writes.obstacle or any(_repeats_elements(examples[i]) for i in written):
+        return lambda *arguments: in_pytorch(writes.obstacle or _REPEATED, arguments)
     if not written:
         return compiled
     overlaps, whole = _overlap_test(source, examples, written), writes.whole & written
 
     def call(*arguments: Any) -> Any:
         if overlaps(arguments):
-            return in_pytorch(_SHARED, arguments)
+            return in_pytorch(SHARED, arguments)
         if whole and not all(_is_whole(arguments[i]) for i in whole):
             return in_pytorch(_PARTIAL, arguments)
         return compiled(*arguments)

@@ -11,7 +11,7 @@ from torch.fx import Node
 
 from qopt._errors import Error
 from qopt._program import Options, Program
-from qopt._torch import placement, serialize, sizes
+from qopt._torch import placement, private, serialize, sizes
 from qopt._torch.serialize import is_item
 from qopt._torch.sizes import Pins, value_of
 
@@ -38,7 +38,7 @@ def _first_input(node: Node) -> Node:
 
 
 def is_mutation(node: Node) -> bool:
-    return isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable
+    return isinstance(node.target, private.OpOverload) and private.schema_of(node.target).is_mutable
 
 
 def reads_storage(node: Node) -> bool:
@@ -48,7 +48,7 @@ def reads_storage(node: Node) -> bool:
 def is_view(node: Node) -> bool:
     if is_item(node):
         return is_view(_first_input(node))
-    return isinstance(node.target, torch._ops.OpOverload) and node.target.is_view
+    return isinstance(node.target, private.OpOverload) and node.target.is_view
 
 
 def is_known_size(node: Node, known: Collection[sympy.Symbol]) -> bool:
@@ -164,7 +164,7 @@ def find_support(
         elif _has_tensors(node):
             candidates[node] = None
         elif not is_known_size(node, hints) and any(map(_has_tensors, node.all_input_nodes)):
-            if node.target is torch.ops.aten._assert_tensor_metadata.default:
+            if name_of(node) == "_assert_tensor_metadata":
                 candidates[node] = None
             else:
                 reasons[node] = "it gives no tensor"

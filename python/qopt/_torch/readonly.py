@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map
 
 from qopt._errors import UnsupportedError
+from qopt._torch import private
 
 CANNOT_WRITE = (
     "a quantized layer keeps only codes, so its weight cannot be changed. Change or merge "
@@ -30,7 +30,7 @@ def _written(function: Any, arguments: Sequence[Any], keywords: dict[str, Any]) 
         or keywords.get("inplace")
     )
     first = [*arguments, *keywords.values()][:1] if writes_first else []
-    return tree_leaves([first, keywords.get("out")])
+    return [*private.tree_leaves([first, keywords.get("out")])]
 
 
 def _shares_storage(a: Tensor, b: Tensor) -> bool:
@@ -43,9 +43,9 @@ class ReadOnlyWeight(Tensor):
     @staticmethod
     def of(values: Tensor) -> Tensor:
         """It passes for a frozen parameter, which transformers needs in order to tie it."""
-        weight: Any = values.as_subclass(ReadOnlyWeight)
-        weight._is_param = True
-        return weight  # type: ignore[no-any-return]
+        weight = values.as_subclass(ReadOnlyWeight)
+        private.pass_for_parameter(weight)
+        return weight
 
     @classmethod
     def __torch_function__(
@@ -58,11 +58,11 @@ class ReadOnlyWeight(Tensor):
         kwargs = kwargs or {}
         if any(isinstance(each, cls) for each in _written(func, args, kwargs)):
             raise UnsupportedError(CANNOT_WRITE)
-        with torch._C.DisableTorchFunctionSubclass():
+        with private.DisableTorchFunctionSubclass():
             result = func(*args, **kwargs)
             if isinstance(result, np.ndarray):
                 result.flags.writeable = False
-            ours = [each for each in tree_leaves([args, kwargs]) if isinstance(each, cls)]
+            ours = [each for each in private.tree_leaves([args, kwargs]) if isinstance(each, cls)]
 
             def protect(value: Any) -> Any:
                 is_view = type(value) is Tensor and any(
@@ -70,8 +70,8 @@ class ReadOnlyWeight(Tensor):
                 )
                 return value.as_subclass(cls) if is_view else value
 
-            has_tensors = any(isinstance(each, Tensor) for each in tree_leaves(result))
-            return tree_map(protect, result) if has_tensors else result
+            has_tensors = any(isinstance(each, Tensor) for each in private.tree_leaves(result))
+            return private.tree_map(protect, result) if has_tensors else result
 
     def __deepcopy__(self, memo: Any) -> Tensor:
         return self.clone()

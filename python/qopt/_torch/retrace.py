@@ -7,9 +7,8 @@ from typing import Any
 import sympy
 import torch
 from torch import fx
-from torch._subclasses import fake_tensor
 
-from qopt._torch import sizes
+from qopt._torch import private, sizes
 
 
 class _Propagator(fx.Interpreter):
@@ -44,6 +43,6 @@ def at_shapes(module: fx.GraphModule, shapes: Mapping[str, Sequence[int]]) -> fx
         shape = sizes.shape_of(value, pins)
         return torch.empty_strided(shape, sizes.strides_of(value, pins), dtype=value.dtype)
 
-    with fake_tensor.FakeTensorMode(), torch.no_grad():
+    with private.FakeTensorMode(), torch.no_grad():
         _Propagator(static).run(*map(example, values.values()))
     return static

@@ -12,7 +12,7 @@ import sympy
 import torch
 from torch.fx import GraphModule, Node
 
-from qopt._torch import sizes
+from qopt._torch import private, sizes
 from qopt._torch.sizes import Pins, value_of
 
 Json = dict[str, Any]
@@ -51,9 +51,9 @@ def is_item(node: Node) -> bool:
 
 def target_name(node: Node) -> str:
     target: Any = node.target
-    if isinstance(target, torch._ops.OpOverload):
+    if isinstance(target, private.OpOverload):
         return str(target)
-    if isinstance(target, torch._ops.HigherOrderOperator):
+    if isinstance(target, private.HigherOrderOperator):
         return f"higher_order.{target.name()}"
     return f"{getattr(target, '__module__', '')}.{getattr(target, '__name__', target)}"
 
@@ -86,7 +86,7 @@ def _size(size: Any, example: int | None = None) -> Json:
 
 
 def _example(size: Any) -> int | None:
-    hint = size.node.hint if isinstance(size, torch.SymInt) else None
+    hint = private.example_of(size) if isinstance(size, torch.SymInt) else None
     return hint if isinstance(hint, int) and abs(hint) < 2**63 else None
 
 
@@ -146,6 +146,7 @@ class Graph:
             {
                 "schema_version": {"major": 8},
                 "graph_module": {"graph": self.json, "signature": signature or {}},
+                "torch_version": torch.__version__,
                 "qopt_keep_strides": keep_strides,
                 "qopt_default_dtype": SCALAR_TYPES[torch.get_default_dtype()],
                 **more,
@@ -153,7 +154,7 @@ class Graph:
         )
 
     def _add_node(self, node: Node) -> None:
-        schema = getattr(node.target, "_schema", None)
+        schema = private.schema_of(node.target)
         names = [each.name for each in schema.arguments] if schema else [""] * len(node.args)
         arguments = [*zip(names, node.args, strict=False), *node.kwargs.items()]
         inputs = [{"name": name, "arg": self._argument(value)} for name, value in arguments]
@@ -204,7 +205,7 @@ class Graph:
         if not isinstance(value, sizes.SYMBOLIC):
             return self._argument(value)
         if isinstance(value, torch.SymBool):
-            self.json["sym_bool_values"][name] = _size(value.node.expr)
+            self.json["sym_bool_values"][name] = _size(private.expression_of(value))
             return {"as_sym_bool": {"as_name": name}}
         if not isinstance(value, torch.SymInt):
             return {"as_sym_float": {"as_name": name}}

@@ -8,8 +8,8 @@ from typing import Any
 import sympy
 import torch
 from torch.fx import Node
-from torch.utils._sympy.functions import Max
-from torch.utils._sympy.printers import PythonPrinter
+
+from qopt._torch import private
 
 Pins = Mapping[sympy.Symbol, int]
 """Symbols that are compiled as fixed numbers."""
@@ -28,7 +28,7 @@ def expression(size: Any, pins: Pins | None = None) -> Any:
     """An int, or a SymPy expression."""
     if not isinstance(size, SYMBOLIC):
         return size
-    found = size.node.expr
+    found = private.expression_of(size)
     if pins:
         found = found.xreplace({symbol: sympy.sympify(value) for symbol, value in pins.items()})
     return int(found) if found.is_Integer else found
@@ -45,13 +45,20 @@ def shape_of(tensor: torch.Tensor, pins: Pins | None = None) -> list[Any]:
 
 @functools.lru_cache(maxsize=1024)
 def _if_not_empty(stride: Any) -> Any:
-    return stride.replace(lambda e: isinstance(e, Max) and 1 in e.args, lambda e: Max(*e.args[1:]))
+    return stride.replace(
+        lambda e: isinstance(e, private.Max) and 1 in e.args, lambda e: private.Max(*e.args[1:])
+    )
 
 
 def strides_of(tensor: torch.Tensor, pins: Pins | None = None) -> list[Any]:
     """PyTorch keeps an empty tensor's strides above 0, which no kernel needs to know."""
     strides = [expression(stride, pins) for stride in tensor.stride()]
     return [s if isinstance(s, int) else _if_not_empty(s) for s in strides]
+
+
+def is_wrapper(value: Any) -> bool:
+    """Whether it is a tensor subclass that keeps its data in other tensors."""
+    return isinstance(value, torch.Tensor) and hasattr(value, "__tensor_flatten__")
 
 
 def extent(tensor: torch.Tensor) -> int:
@@ -96,7 +103,7 @@ def _equal(a: Any, b: Any) -> bool:
 
 def _symbolic_parts(value: Any) -> Iterator[Any]:
     if isinstance(value, torch.Tensor):
-        if value._has_symbolic_sizes_strides and value.layout == torch.strided:
+        if value.layout == torch.strided and private.is_symbolic(value):
             yield from _symbolic_parts((*value.shape, *value.stride()))
     elif isinstance(value, SYMBOLIC):
         yield value
@@ -107,7 +114,7 @@ def _symbolic_parts(value: Any) -> Iterator[Any]:
 
 def symbols_in(nodes: Iterable[Node]) -> set[sympy.Symbol]:
     parts = _symbolic_parts([value_of(node) for node in nodes])
-    return {symbol for part in parts for symbol in part.node.expr.free_symbols}
+    return {symbol for part in parts for symbol in private.expression_of(part).free_symbols}
 
 
 def magnitudes(nodes: Iterable[Node], pins: Pins) -> set[Any]:
@@ -132,4 +139,4 @@ def magnitudes(nodes: Iterable[Node], pins: Pins) -> set[Any]:
 
 def python_source(size: Any) -> str:
     """Code that computes it from variables named after its symbols, given `math` and `torch`."""
-    return repr(size) if isinstance(size, int) else str(PythonPrinter().doprint(size))
+    return repr(size) if isinstance(size, int) else str(private.PythonPrinter().doprint(size))

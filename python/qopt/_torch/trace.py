@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx
-from torch._subclasses import fake_tensor
 
+from qopt._torch import private
 from qopt._torch.breakdown import Breakdown, Layout, NotPlainError, Variable, record
 from qopt._torch.partition import is_view
 
@@ -33,17 +33,17 @@ def _is_plain(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return all(map(_is_plain, value))
     return (
-        type(value) is fake_tensor.FakeTensor
+        type(value) is private.FakeTensor
         and value.is_cpu
         and value.layout == torch.strided
         and not (value.is_nested or value.is_conj() or value.is_neg())
         and not (value.requires_grad and torch.is_grad_enabled())
-        and not value._has_symbolic_sizes_strides
+        and not private.is_symbolic(value)
     )
 
 
 def _check_node(node: fx.Node) -> None:
-    if node.op == "output" or node.target is torch._C._log_api_usage_once:
+    if node.op == "output" or node.target is private.log_api_usage:
         return
     if node.op in ("get_attr", "call_module") or not _is_plain(node.meta.get("example_value")):
         raise NotPlainError(f"{node.name} is no plain tensor")
@@ -71,7 +71,7 @@ class _Tracer:
     def __init__(self) -> None:
         self.graph = fx.Graph()
         self.constants: dict[str, Tensor] = {}
-        self._fakes = fake_tensor.FakeTensorMode()
+        self._fakes = private.FakeTensorMode()
         self._breakdowns: dict[Hashable, Breakdown] = {}
         self._inputs: dict[Hashable, Tensor] = {}
 
@@ -108,16 +108,6 @@ def _base_of(node: fx.Node) -> fx.Node:
     return node
 
 
-def _memory_of(tensor: Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
-
-
-def static_inputs(source: fx.GraphModule) -> list[int]:
-    """Those that Dynamo takes to be weights."""
-    kinds = (node.meta.get("tensor_dict", {}) for node in source.graph.find_nodes(op="placeholder"))
-    return [i for i, kind in enumerate(kinds) if kind.get("_dynamo_static_input_type")]
-
-
 def trace(source: fx.GraphModule, examples: Sequence[Any]) -> Traced:
     """Raises NotPlainError, and changes nothing, if the graph is not plain."""
     for node in source.graph.nodes:
@@ -132,12 +122,12 @@ def trace(source: fx.GraphModule, examples: Sequence[Any]) -> Traced:
     outputs = [values[node].node for node in results]
 
     graph, updated = tracer.graph, []
-    sharers = collections.Counter(map(_memory_of, examples))
+    sharers = collections.Counter(example.untyped_storage() for example in examples)
     returned = set(map(_base_of, outputs))
     for i, node in enumerate(graph.find_nodes(op="placeholder")):
         if (last := inputs[i].node) is node:
             continue
-        if sharers[_memory_of(examples[i])] > 1 or last in returned:
+        if sharers[examples[i].untyped_storage()] > 1 or last in returned:
             raise NotPlainError("an updated input shares its memory")
         write = graph.call_function(torch.ops.aten.copy_.default, (node, last))
         write.meta["val"] = node.meta["val"]
@@ -145,5 +135,5 @@ def trace(source: fx.GraphModule, examples: Sequence[Any]) -> Traced:
     graph.output(tuple(outputs))
     graph.eliminate_dead_code()
 
-    module = fx._lazy_graph_module._LazyGraphModule(tracer.constants, graph)
-    return Traced(module, static_inputs(source), updated)
+    module = private.LazyGraphModule(tracer.constants, graph)
+    return Traced(module, private.static_inputs(source), updated)

@@ -19,6 +19,7 @@ from torch.fx import Node
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from qopt import _native
+from qopt._torch import private
 from qopt._torch.partition import name_of
 from qopt._torch.sizes import extent, value_of
 
@@ -135,7 +136,7 @@ class Stamp:
 
     def __init__(self, weight: Tensor, is_whole: bool) -> None:
         self.identity, self.address = id(weight), weight.data_ptr()
-        self.version = None if weight.is_inference() else weight._version
+        self.version = None if weight.is_inference() else private.version_of(weight)
         self.spans: list[Span] = []
         if weight.is_cpu and weight.numel():
             self.spans += [(self.address, extent(weight))] if is_whole else _samples(weight)
@@ -146,7 +147,7 @@ class Stamp:
         return (
             not self.was_stepped
             and weight.data_ptr() == self.address
-            and (self.version is None or weight._version == self.version)
+            and (self.version is None or private.version_of(weight) == self.version)
             and _native.runtime().qopt_fingerprint(table(self.spans)) == self.fingerprint
         )
 
