@@ -81,7 +81,11 @@ typedef struct pass_instance {
 static bool lower(qopt_program *program, MlirOperation module) {
   if (!qopt_present(program->module) || !qopt_same(module, mlirModuleGetOperation(program->module)))
     return qopt_op_error(module, "can be lowered only by a program that has read it");
-  return qopt_lower(program->context, module, &program->lowered);
+  if (!qopt_lower(program->context, module, &program->lowered))
+    return false;
+  program->lowered.is_lowered = !qopt_dim_take_overflow();
+  return program->lowered.is_lowered ||
+         qopt_op_error(module, "has dynamic sizes that are too complicated; fix some of them");
 }
 
 static qopt_status why_it_failed(const pass_info *info) {
@@ -96,11 +100,13 @@ static void run_instance(MlirOperation module, MlirExternalPass pass, void *user
   const pass_info *info = instance->info;
   program->progress.step = info->lowers ? "generating kernels" : "optimizing the graph";
   errno = 0;
+  qopt_dim_take_overflow();
   bool ok = info->lowers      ? lower(program, module)
             : info->is_custom ? qopt_run_custom_passes(program, info->point, module)
                               : !info->run || info->run(program->context, module);
   if (ok && (program->lowered.is_lowered || qopt_verify(module)))
     return;
+  ok = ok && !qopt_dim_take_overflow();
   // qopt-import is the first to look at upstream ops, so what it makes of them may be wrong too.
   bool is_our_bug = info->run && info->run != qopt_pass_import && !info->checks_input;
   program->context->failure = !ok          ? why_it_failed(info)

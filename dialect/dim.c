@@ -280,10 +280,25 @@ static bool both_static(qopt_dim a, qopt_dim b) {
   return qopt_dim_is_static(a) && qopt_dim_is_static(b);
 }
 
+static _Thread_local bool has_passed_limits;
+
+bool qopt_dim_take_overflow(void) {
+  bool result = has_passed_limits;
+  has_passed_limits = false;
+  return result;
+}
+
+/// `result` was computed from `a` and `b`, one of which is dynamic.
+static qopt_dim noted(qopt_dim a, qopt_dim b, qopt_polynomial result) {
+  qopt_dim dim = collapse(context_of(a, b), result);
+  has_passed_limits |= dim == QOPT_DIM_INVALID && a != dim && b != dim;
+  return dim;
+}
+
 qopt_dim qopt_dim_add(qopt_dim a, qopt_dim b) {
   if (both_static(a, b))
     return in_range(a) && in_range(b) && in_range(a + b) ? a + b : QOPT_DIM_INVALID;
-  return collapse(context_of(a, b), add(qopt_dim_expand(a), qopt_dim_expand(b)));
+  return noted(a, b, add(qopt_dim_expand(a), qopt_dim_expand(b)));
 }
 
 qopt_dim qopt_dim_sub(qopt_dim a, qopt_dim b) {
@@ -294,7 +309,7 @@ qopt_dim qopt_dim_mul(qopt_dim a, qopt_dim b) {
   if (a == 1 || b == 1)
     return a == 1 ? b : a;
   if (!both_static(a, b))
-    return collapse(context_of(a, b), multiply(qopt_dim_expand(a), qopt_dim_expand(b)));
+    return noted(a, b, multiply(qopt_dim_expand(a), qopt_dim_expand(b)));
   int64_t product;
   bool fits = in_range(a) && in_range(b) && !__builtin_mul_overflow(a, b, &product);
   return fits && in_range(product) ? product : QOPT_DIM_INVALID;
@@ -307,7 +322,7 @@ qopt_dim qopt_dim_floor_div(qopt_dim a, int64_t divisor) {
     return QOPT_DIM_INVALID;
   if (qopt_dim_is_static(a))
     return in_range(a) ? a / divisor - (a % divisor < 0) : QOPT_DIM_INVALID;
-  return collapse(context_of(a, a), floor_divide(context_of(a, a), qopt_dim_expand(a), divisor));
+  return noted(a, a, floor_divide(context_of(a, a), qopt_dim_expand(a), divisor));
 }
 
 qopt_dim qopt_dim_ceil_div(qopt_dim a, int64_t divisor) {
@@ -381,7 +396,9 @@ qopt_dim qopt_dim_gcd(qopt_dim a, qopt_dim b) {
 }
 
 bool qopt_dim_at_most(qopt_dim a, qopt_dim b) {
-  qopt_polynomial gap = qopt_dim_expand(qopt_dim_sub(b, a));
+  if (both_static(a, b))
+    return in_range(a) && in_range(b) && a <= b;
+  qopt_polynomial gap = add(qopt_dim_expand(b), multiply(qopt_dim_expand(a), constant(-1)));
   for (int i = 0; i < gap.num_terms; i++)
     if (gap.terms[i].coefficient < 0)
       return false;

@@ -32,6 +32,10 @@ qopt_dim qopt_dim_mul(qopt_dim a, qopt_dim b);
 qopt_dim qopt_dim_floor_div(qopt_dim a, int64_t divisor);
 qopt_dim qopt_dim_ceil_div(qopt_dim a, int64_t divisor);
 
+/// Whether one of those has gone past the limits below with a dynamic length, on this thread and
+/// since this was last asked. Code made from such a result would be wrong.
+bool qopt_dim_take_overflow(void);
+
 /// a / b if that is known to be exact for all sizes, otherwise QOPT_DIM_INVALID.
 qopt_dim qopt_dim_exact_div(qopt_dim a, qopt_dim b);
 static inline bool qopt_dim_divides(qopt_dim divisor, qopt_dim dim) {

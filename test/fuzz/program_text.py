@@ -31,7 +31,7 @@ A.sum(D); A.sum(); A.sum(D, keepdim=True); A.sum(D, dtype=K); A.amax(D); A.argma
 torch.cat([A, B], D); torch.stack([A, B], D); A.repeat_interleave(N, D); A.tile(N); A.sort(D).values
 F.pad(A, (I, J)); F.pad(A, (N, I), value=3); A.slice_scatter(A[I:] * 2, 0, I); torch.zeros_like(A)
 A.select_scatter(A[I] + 1, 0, I); A.slice_scatter(A[I:J] + 1, 0, I, J); torch.full_like(A, I)
-torch.arange(I, J + 6)
+torch.arange(I, J + 6); F.pad(A, (I, N, J, I))
 torch.arange(I, J - 6, -N); A.new_ones(N, 2); A[torch.arange(A.shape[0]) - 1]
 A.index_select(D, torch.arange(A.shape[D]) // 2); A[torch.full((2,), I)]
 A.float() @ B.float().mT

@@ -65,6 +65,15 @@ def test_integers_past_64_bits(fast):
         compare_all(function(x, n), model(x, n))
 
 
+@pytest.mark.parametrize("rows", [0, 2])
+def test_sizes_whose_product_has_too_many_terms(rows, fast):
+    def model(x, amounts):
+        return F.pad(x, amounts, value=1)
+
+    x, amounts = torch.zeros(rows, 3, 3), (1,) * 6
+    compare_all(fast(model, dynamic=True)(x, amounts), model(x, amounts))
+
+
 def test_more_dynamic_sizes_than_compiled_code_takes(fast):
     tensors = [torch.ones(2 + i) for i in range(65)]
     function = fast(
