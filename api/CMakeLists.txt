@@ -1,7 +1,8 @@
 add_library(qopt SHARED
-  check.c files.c input.c leeway.c library.c output.c pipeline.c program.c reference_module.c report.c
-  borrowed.c cache.c custom.c error_report.c progress.c report_html.c trial.c)
-qopt_embed(qopt report.css qopt_report_style)
+  borrowed.c cache.c custom.c files.c input.c library.c output.c pipeline.c program.c progress.c
+  reference_module.c check/check.c check/leeway.c check/trial.c
+  report/error_report.c report/report.c report/report_html.c)
+qopt_embed(qopt report/report.css qopt_report_style)
 get_property(components GLOBAL PROPERTY QOPT_COMPONENTS)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_libraries(qopt PUBLIC qopt_runtime PRIVATE ${components})

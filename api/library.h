@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/program.h"
-#include "lowering/native.h"
+#include "lowering/object/native.h"
 
 /// A library's symbols start with this: the file's stem, as a C identifier.
 qopt_label qopt_library_prefix(const char *path);

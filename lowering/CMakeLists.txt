@@ -1,9 +1,5 @@
-qopt_component(lowering
-  buffers.c elementwise.c emit.c emit_structure.c entry.c formats.c jit.c kernel.c kernel_sizes.c
-  launch_bag.c launch_conv.c launch_linear.c launch_report.c launch_sequence.c library.c llvm.c
-  lowering.c native.c position.c pull.c reduce.c schedule.c size_checks.c strips.c sweep.c
-  transcendental.c x86.c object/elf.c weights/store.c weights/table.c weights/weight.c
-  gpu/block.c gpu/casts.c gpu/kernel.c gpu/launch.c gpu/nvvm.c gpu/ptx.c gpu/sweep.c)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.c */*.c)
+qopt_component(lowering ${sources})
 
 # GPU kernels link the math functions as LLVM IR, which the clang of libqopt's own LLVM makes.
 find_program(QOPT_CLANG clang HINTS ${QOPT_LLVM_PREFIX}/bin NO_DEFAULT_PATH REQUIRED)

@@ -1,6 +1,6 @@
 #include "lowering/lowering.h"
 
-#include "lowering/entry.h"
+#include "lowering/emit/entry.h"
 
 #include <stdlib.h>
 

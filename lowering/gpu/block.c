@@ -1,7 +1,7 @@
 #include "lowering/gpu/block.h"
 
+#include "lowering/emit/pull.h"
 #include "lowering/gpu/nvvm.h"
-#include "lowering/pull.h"
 
 enum {
   MAX_THREADS = 1024,

@@ -1,7 +1,7 @@
 // How one block of GPU threads works on a tile: its size, and where the tile's values live.
 #pragma once
 
-#include "lowering/schedule.h"
+#include "lowering/plan/schedule.h"
 
 enum { QOPT_GPU_LANES = 8 }; ///< A thread takes at most this many neighbouring elements at once.
 

@@ -1,7 +1,7 @@
 // The casts that a GPU does its own way, on the registers of formats.h.
 #pragma once
 
-#include "lowering/emit.h"
+#include "lowering/emit/emit.h"
 
 /// The codes of an f32 vector, as qopt.cast gives them. Null if the target has no better way to
 /// this format than the usual integer arithmetic.

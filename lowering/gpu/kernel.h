@@ -4,7 +4,7 @@
 // workspace, and then the values of `sizes`.
 #pragma once
 
-#include "lowering/emit.h"
+#include "lowering/emit/emit.h"
 
 typedef struct qopt_gpu_kernel_code {
   int number; ///< Its place among the module's kernels, which also names it.

@@ -1,6 +1,6 @@
 // The CPU's side of a GPU module: each fused kernel is one call of qopt_gpu_launch.
 #include "dialect/kernel.h"
-#include "lowering/entry.h"
+#include "lowering/emit/entry.h"
 #include "lowering/gpu/nvvm.h"
 
 void qopt_begin_gpu_module(qopt_module_writer *module) {

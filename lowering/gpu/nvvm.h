@@ -1,7 +1,7 @@
 // What a GPU has that LLVM's own operations cannot say: threads and shared memory.
 #pragma once
 
-#include "lowering/emit.h"
+#include "lowering/emit/emit.h"
 
 enum {
   QOPT_WARP = 32,       ///< This many threads can exchange registers.

@@ -1,6 +1,6 @@
 #include "lowering/gpu/ptx.h"
 
-#include "lowering/llvm.h"
+#include "lowering/object/llvm.h"
 #include "runtime/status.h"
 
 #include <llvm-c/IRReader.h>

@@ -3,10 +3,10 @@
 #include "lowering/gpu/sweep.h"
 
 #include "dialect/kernel.h"
-#include "lowering/formats.h"
+#include "lowering/emit/formats.h"
+#include "lowering/emit/reduce.h"
 #include "lowering/gpu/casts.h"
 #include "lowering/gpu/nvvm.h"
-#include "lowering/reduce.h"
 
 enum {
   UNROLLED_ROUNDS = 8,

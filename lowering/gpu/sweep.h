@@ -1,8 +1,8 @@
 // The sweeps of one block of GPU threads over its tile.
 #pragma once
 
+#include "lowering/emit/pull.h"
 #include "lowering/gpu/block.h"
-#include "lowering/pull.h"
 
 typedef struct qopt_block_writer {
   qopt_puller *p;

@@ -1,6 +1,6 @@
 #include "test/fuzz/faults.h"
 
-#include "lowering/formats.h"
+#include "lowering/emit/formats.h"
 #include "passes/match.h"
 
 fault injected_fault;

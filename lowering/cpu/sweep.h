@@ -1,0 +1,9 @@
+// The loops of one sweep over a tile of rows.
+#pragma once
+
+#include "lowering/emit/pull.h"
+
+void emit_sweep(qopt_puller *p, const qopt_sweep *sweep, qopt_range rows);
+
+/// The most elements that a sweep handles in one step.
+int qopt_sweep_lanes(qopt_isa isa);

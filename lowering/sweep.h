@@ -1,9 +1,0 @@
-// The loops of one sweep over a tile of rows.
-#pragma once
-
-#include "lowering/pull.h"
-
-void emit_sweep(qopt_puller *p, const qopt_sweep *sweep, qopt_range rows);
-
-/// The most elements that a sweep handles in one step.
-int qopt_sweep_lanes(qopt_isa isa);
