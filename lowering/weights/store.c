@@ -36,9 +36,10 @@ qopt_stored_weight *qopt_store_adopt(void *data, size_t bytes) {
   size_t sample = sample_of(data, bytes);
   pthread_mutex_lock(&lock);
   qopt_stored_weight *stored = find(data, bytes, sample);
-  if (!stored && (stored = malloc(sizeof *stored))) {
-    *stored = (qopt_stored_weight){data, bytes, sample, 1, buckets[sample % BUCKETS]};
-    buckets[sample % BUCKETS] = stored;
+  qopt_stored_weight *fresh = stored ? NULL : malloc(sizeof *fresh);
+  if (fresh) {
+    *fresh = (qopt_stored_weight){data, bytes, sample, 1, buckets[sample % BUCKETS]};
+    stored = buckets[sample % BUCKETS] = fresh;
     data = NULL;
   }
   pthread_mutex_unlock(&lock);
