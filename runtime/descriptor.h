@@ -16,14 +16,14 @@ typedef struct qopt_descriptor_text {
 
 /// Reads fields in any order, and checks the outcome.
 QOPT_API QOPT_MUST_USE qopt_status qopt_descriptor_parse(const char *text, qopt_quantizer *q);
-QOPT_API qopt_descriptor_text qopt_descriptor_print(const qopt_quantizer *q);
+qopt_descriptor_text qopt_descriptor_print(const qopt_quantizer *q);
 /// Parses and prints, for callers that never see the struct.
 QOPT_API QOPT_MUST_USE qopt_status qopt_descriptor_canonicalize(const char *text,
                                                                 qopt_descriptor_text *canonical);
 
 /// Fails, with the reason, unless `q` says in full how to quantize a matrix.
-QOPT_API QOPT_MUST_USE qopt_status qopt_descriptor_check(const qopt_quantizer *q);
+QOPT_MUST_USE qopt_status qopt_descriptor_check(const qopt_quantizer *q);
 
-QOPT_API bool qopt_descriptor_equal(const qopt_quantizer *a, const qopt_quantizer *b);
+bool qopt_descriptor_equal(const qopt_quantizer *a, const qopt_quantizer *b);
 /// FNV-1a, of the text of a descriptor or a recipe.
 QOPT_API uint64_t qopt_text_hash(const char *text);

@@ -1,2 +1,2 @@
 add_executable(kernel_bench EXCLUDE_FROM_ALL kernel_bench.c)
-target_link_libraries(kernel_bench PRIVATE qopt_runtime)
+target_link_libraries(kernel_bench PRIVATE qopt_runtime_objects)

@@ -7,15 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
-
 static const char *const names[QOPT_ISA_COUNT] = {"portable", "avx2",        "avx2-vnni",
                                                   "avx512",   "avx512-vnni", "avx512-bf16"};
 
 static struct {
-  bool has[QOPT_ISA_COUNT];
+  qopt_cpu_features features;
   qopt_isa current;
   char bad_cap[64]; ///< QOPT_MAX_ISA, if it names no level.
 } machine;
@@ -42,31 +38,13 @@ qopt_status qopt_isa_from_name(const char *name, qopt_isa *isa) {
   return QOPT_OK;
 }
 
-static void detect_features(bool *has) {
-  has[QOPT_ISA_PORTABLE] = true;
-#if defined(__x86_64__)
-  // The builtin also checks that the OS saves the registers, but older ones lack these two names.
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) && (ecx & bit_F16C);
-  bool avx_vnni = __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax & bit_AVXVNNI);
-  has[QOPT_ISA_AVX2] = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && f16c;
-  has[QOPT_ISA_AVX2_VNNI] = has[QOPT_ISA_AVX2] && avx_vnni;
-  has[QOPT_ISA_AVX512] = has[QOPT_ISA_AVX2] && __builtin_cpu_supports("avx512f") &&
-                         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-                         __builtin_cpu_supports("avx512vl");
-  has[QOPT_ISA_AVX512_VNNI] = has[QOPT_ISA_AVX512] && __builtin_cpu_supports("avx512vnni");
-  has[QOPT_ISA_AVX512_BF16] = has[QOPT_ISA_AVX512_VNNI] && __builtin_cpu_supports("avx512bf16") &&
-                              __builtin_cpu_supports("avx512vbmi");
-#endif
-}
-
 static void detect(void) {
-  detect_features(machine.has);
+  machine.features = qopt_cpu_detect_features();
   const char *cap = getenv("QOPT_MAX_ISA");
   int level = cap && *cap ? find_level(cap) : QOPT_ISA_COUNT - 1;
   if (level < 0)
     snprintf(machine.bad_cap, sizeof machine.bad_cap, "%s", cap);
-  while (level > 0 && !machine.has[level])
+  while (level > 0 && !qopt_cpu_features_include(machine.features, qopt_isa_features(level)))
     level--;
   machine.current = level < 0 ? QOPT_ISA_PORTABLE : level;
 }
@@ -76,17 +54,13 @@ static void detect_once(void) {
   pthread_once(&once, detect);
 }
 
-bool qopt_cpu_has(qopt_isa isa) {
+qopt_cpu_features qopt_this_cpu(void) {
   detect_once();
-  return (unsigned)isa < QOPT_ISA_COUNT && machine.has[isa];
+  return machine.features;
 }
 
-bool qopt_cpu_is_intel(void) {
-#if defined(__x86_64__)
-  return __builtin_cpu_is("intel");
-#else
-  return false;
-#endif
+bool qopt_cpu_has(qopt_isa isa) {
+  return qopt_cpu_features_include(qopt_this_cpu(), qopt_isa_features(isa));
 }
 
 qopt_status qopt_isa_current(qopt_isa *isa) {

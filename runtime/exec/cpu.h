@@ -1,33 +1,44 @@
-// Instruction-set levels, and which of them may run here.
+// The instruction sets that qopt has kernels for, and which of them may run here.
 #pragma once
 
-#include <qopt/runtime.h>
+#include "runtime/abi.h"
+#include "runtime/arch/features.h"
 
-/// Stored libraries hold these numbers. A level implies those before it, except that AVX-512 CPUs
-/// need not have AVX-VNNI: ask qopt_isa_includes rather than comparing.
-typedef enum qopt_isa {
-  QOPT_ISA_PORTABLE = 0,
-  QOPT_ISA_AVX2 = 1, ///< With FMA and F16C.
-  QOPT_ISA_AVX2_VNNI = 2,
-  QOPT_ISA_AVX512 = 3, ///< F, BW, DQ and VL.
-  QOPT_ISA_AVX512_VNNI = 4,
-  QOPT_ISA_AVX512_BF16 = 5, ///< With VBMI.
-} qopt_isa;
 enum { QOPT_ISA_COUNT = QOPT_ISA_AVX512_BF16 + 1 };
 
 QOPT_API const char *qopt_isa_name(qopt_isa isa);
 QOPT_API QOPT_MUST_USE qopt_status qopt_isa_from_name(const char *name, qopt_isa *isa);
 
+/// The architecture and the features that `isa` stands for.
+static inline qopt_cpu_features qopt_isa_features(qopt_isa isa) {
+  enum {
+    AVX512 = QOPT_X86_AVX2 | QOPT_X86_AVX512,
+    AVX512_VNNI = AVX512 | QOPT_X86_AVX512_VNNI,
+    AVX512_BF16 = AVX512_VNNI | QOPT_X86_AVX512_BF16 | QOPT_X86_AVX512_VBMI,
+  };
+  static const qopt_cpu_features features[QOPT_ISA_COUNT] = {
+      [QOPT_ISA_PORTABLE] = {QOPT_CPU_ANY, 0},
+      [QOPT_ISA_AVX2] = {QOPT_CPU_X86_64, QOPT_X86_AVX2},
+      [QOPT_ISA_AVX2_VNNI] = {QOPT_CPU_X86_64, QOPT_X86_AVX2 | QOPT_X86_AVX_VNNI},
+      [QOPT_ISA_AVX512] = {QOPT_CPU_X86_64, AVX512},
+      [QOPT_ISA_AVX512_VNNI] = {QOPT_CPU_X86_64, AVX512_VNNI},
+      [QOPT_ISA_AVX512_BF16] = {QOPT_CPU_X86_64, AVX512_BF16},
+  };
+  // A number from a later version of qopt needs features that nothing here has.
+  return (unsigned)isa < QOPT_ISA_COUNT ? features[isa]
+                                        : (qopt_cpu_features){QOPT_CPU_ANY, UINT64_MAX};
+}
+
 /// Whether code for `needed` runs on every CPU of `level`.
 static inline bool qopt_isa_includes(qopt_isa level, qopt_isa needed) {
-  return needed == QOPT_ISA_AVX2_VNNI ? level == needed : level >= needed;
+  return qopt_cpu_features_include(qopt_isa_features(level), qopt_isa_features(needed));
 }
+
+/// What this CPU has, whatever QOPT_MAX_ISA says.
+qopt_cpu_features qopt_this_cpu(void);
 
 /// Whether this CPU can run `isa`, whatever QOPT_MAX_ISA says.
 QOPT_API bool qopt_cpu_has(qopt_isa isa);
-
-/// For tuning alone: no result may depend on it.
-bool qopt_cpu_is_intel(void);
 
 /// The highest level that this CPU has and QOPT_MAX_ISA allows. The variable is read once.
 QOPT_API QOPT_MUST_USE qopt_status qopt_isa_current(qopt_isa *isa);

@@ -15,14 +15,3 @@ QOPT_MUST_USE qopt_status qopt_expect_gpu_entry(const qopt_entry *entry);
 QOPT_MUST_USE qopt_status qopt_gpu_call_on_copies(const qopt_entry *entry, const DLTensor *inputs,
                                                   const DLTensor *outputs, void *const *buffers,
                                                   const int64_t *sizes);
-
-// ---- What compiled code calls ----
-
-/// The addresses of the module's weights on the call's GPU.
-QOPT_API void *const *qopt_gpu_weights(void);
-/// The caller's workspace, if it has that many bytes.
-QOPT_API QOPT_MUST_USE qopt_status qopt_gpu_workspace(size_t bytes, void **workspace);
-/// Queues kernel number `kernel`. Each of `parameters` points at one of the kernel's.
-QOPT_API QOPT_MUST_USE qopt_status qopt_gpu_launch(int64_t kernel, int64_t blocks,
-                                                   void **parameters);
-QOPT_API QOPT_MUST_USE qopt_status qopt_gpu_copy_bytes(void *to, const void *from, size_t bytes);

@@ -15,6 +15,7 @@ function(qopt_add_kernel name isa source)
   target_compile_options(${name}_${isa} PRIVATE -O2 ${flags_${isa}})
   target_compile_definitions(${name}_${isa} PRIVATE QOPT_KERNEL=${name}_${isa} ${ARGN})
   target_sources(qopt_runtime PRIVATE $<TARGET_OBJECTS:${name}_${isa}>)
+  target_sources(qopt_runtime_objects PRIVATE $<TARGET_OBJECTS:${name}_${isa}>)
 endfunction()
 
 add_subdirectory(matmul)

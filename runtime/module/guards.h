@@ -1,7 +1,7 @@
 // What a call checks before it trusts compiled code.
 #pragma once
 
-#include <qopt/runtime.h>
+#include "runtime/abi.h"
 
 typedef struct qopt_span {
   const char *data;
@@ -14,6 +14,3 @@ QOPT_API uint64_t qopt_fingerprint(const qopt_span *spans);
 /// Whether one of the first `written` of `count` buffers shares a byte with any other.
 QOPT_API int qopt_buffers_overlap(const uint64_t *addresses, const uint64_t *bytes, int count,
                                   int written);
-
-/// Fails with `status` and `text`. Compiled code calls this, so its signature is fixed.
-QOPT_API qopt_status qopt_fail_requirement(int64_t status, const char *text);

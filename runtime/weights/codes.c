@@ -57,15 +57,16 @@ const qopt_codec *qopt_codec_of(qopt_format format) {
   return format == QOPT_FORMAT_NONE ? NULL : &codecs[format];
 }
 
-qopt_operand qopt_operand_of(const qopt_matmul *matmul, const qopt_matmul_operand *operand) {
+qopt_operand_form qopt_operand_form_of(const qopt_matmul *matmul,
+                                       const qopt_matmul_operand *operand) {
   enum { WHOLE_AXIS = INT32_MAX };
-  qopt_operand result = {.codes = qopt_codec_of(operand->format),
-                         .scales = qopt_codec_of(operand->scale_format),
-                         .zero_points = qopt_codec_of(operand->zero_point_format),
-                         .k = matmul->k,
-                         .block_rows = INT64_C(1) << 62,
-                         .block_k = WHOLE_AXIS,
-                         .groups = matmul->k > 0};
+  qopt_operand_form result = {.codes = qopt_codec_of(operand->format),
+                              .scales = qopt_codec_of(operand->scale_format),
+                              .zero_points = qopt_codec_of(operand->zero_point_format),
+                              .k = matmul->k,
+                              .block_rows = INT64_C(1) << 62,
+                              .block_k = WHOLE_AXIS,
+                              .groups = matmul->k > 0};
   if (!result.scales && !result.zero_points)
     return result;
   if (operand->block_rows > 0)
@@ -87,8 +88,8 @@ qopt_operand qopt_operand_of(const qopt_matmul *matmul, const qopt_matmul_operan
 }
 
 /// Quantizers give a block of zeros their smallest scale, which is harmless.
-static bool block_is_zero(const qopt_operand *operand, const qopt_matmul_data *data, int64_t row,
-                          int64_t group, int64_t block) {
+static bool block_is_zero(const qopt_operand_form *operand, const qopt_matmul_data *data,
+                          int64_t row, int64_t group, int64_t block) {
   float zero = 0;
   if (operand->zero_points)
     zero = (float)qopt_integer_at(operand->zero_points, data->zero_points, block);
@@ -120,7 +121,8 @@ static bool scales_are_in_range(const qopt_codec *codec, const void *scales, int
   return scales_are_in_range_as(32, codec, scales, first, count);
 }
 
-bool qopt_row_is_ordinary(const qopt_operand *operand, const qopt_matmul_data *data, int64_t row) {
+bool qopt_row_is_ordinary(const qopt_operand_form *operand, const qopt_matmul_data *data,
+                          int64_t row) {
   int64_t first = row / operand->block_rows * operand->groups;
   for (int64_t group = 0; operand->zero_points && group < operand->groups; group++) {
     int32_t zero = qopt_integer_at(operand->zero_points, data->zero_points, first + group);

@@ -79,17 +79,19 @@ static inline int32_t qopt_integer_at(const qopt_codec *codec, const void *data,
 }
 
 /// An operand with its formats looked up and its blocks counted.
-typedef struct qopt_operand {
+typedef struct qopt_operand_form {
   const qopt_codec *codes;
   const qopt_codec *scales, *zero_points; ///< NULL if it has none.
   int64_t k;
   int64_t block_rows, block_k;            ///< Never 0.
   int64_t groups;                         ///< Blocks along k.
   int32_t min_zero_point, max_zero_point; ///< What the fast kernels can subtract.
-} qopt_operand;
+} qopt_operand_form;
 
-qopt_operand qopt_operand_of(const qopt_matmul *matmul, const qopt_matmul_operand *operand);
+qopt_operand_form qopt_operand_form_of(const qopt_matmul *matmul,
+                                       const qopt_matmul_operand *operand);
 
 /// Whether the fast kernels give the right answer for this row, judging by its scales and zero
 /// points. They apply scales to sums of codes, which must not then overflow or vanish.
-bool qopt_row_is_ordinary(const qopt_operand *operand, const qopt_matmul_data *data, int64_t row);
+bool qopt_row_is_ordinary(const qopt_operand_form *operand, const qopt_matmul_data *data,
+                          int64_t row);

@@ -13,12 +13,12 @@ static int64_t stored_bytes(const qopt_codec *codec) {
   return codec ? qopt_ceil_div(codec->bits, 8) : 0;
 }
 
-static int64_t count_blocks(const qopt_layout *layout) {
+static int64_t count_blocks(const qopt_packed_layout *layout) {
   return qopt_ceil_div(layout->n, layout->w.block_rows) * layout->w.groups;
 }
 
-qopt_layout qopt_layout_of(const qopt_matmul *matmul) {
-  qopt_layout layout = {.w = qopt_operand_of(matmul, &matmul->w), .n = matmul->n};
+qopt_packed_layout qopt_packed_layout_of(const qopt_matmul *matmul) {
+  qopt_packed_layout layout = {.w = qopt_operand_form_of(matmul, &matmul->w), .n = matmul->n};
   layout.words = qopt_ceil_div(matmul->k * layout.w.codes->bits, 32);
   layout.is_per_column = layout.w.block_rows == 1;
   int64_t blocks = count_blocks(&layout);
@@ -30,7 +30,7 @@ qopt_layout qopt_layout_of(const qopt_matmul *matmul) {
 }
 
 size_t qopt_matmul_packed_bytes(const qopt_matmul *matmul) {
-  return qopt_matmul_check(matmul) == QOPT_OK ? qopt_layout_of(matmul).bytes : 0;
+  return qopt_matmul_check(matmul) == QOPT_OK ? qopt_packed_layout_of(matmul).bytes : 0;
 }
 
 // ---- Packing ----
@@ -62,8 +62,8 @@ repeat_parameters(int bits, const void *from, int64_t first, int64_t count, uint
 }
 
 /// Gives each column of a strip its own scales or zero points, as `to[group][width]`.
-static void spread_parameters(const qopt_layout *layout, const qopt_codec *codec, const void *from,
-                              int64_t column, int64_t width, uint8_t *to) {
+static void spread_parameters(const qopt_packed_layout *layout, const qopt_codec *codec,
+                              const void *from, int64_t column, int64_t width, uint8_t *to) {
   if (!codec)
     return;
   int64_t columns = qopt_min(QOPT_STRIP, layout->n - column), groups = layout->w.groups;
@@ -83,7 +83,7 @@ static void spread_parameters(const qopt_layout *layout, const qopt_codec *codec
 }
 
 /// Packs the codes of a strip, and returns its unusual columns.
-static uint64_t pack_strip_codes(const qopt_layout *layout, const qopt_matmul_data *w,
+static uint64_t pack_strip_codes(const qopt_packed_layout *layout, const qopt_matmul_data *w,
                                  int64_t column, int64_t width, void *codes) {
   int64_t columns = qopt_min(QOPT_STRIP, layout->n - column);
   uint64_t unusual = qopt_pack_codes(layout, w, column, columns, width, codes);
@@ -93,15 +93,15 @@ static uint64_t pack_strip_codes(const qopt_layout *layout, const qopt_matmul_da
 }
 
 typedef struct packing {
-  qopt_layout layout;
+  qopt_packed_layout layout;
   const qopt_matmul_data *w;
   uint8_t *packed;
 } packing;
 
 static void pack_strips(void *context, int64_t begin, int64_t end) {
   const packing *job = context;
-  const qopt_layout *layout = &job->layout;
-  const qopt_operand *w = &layout->w;
+  const qopt_packed_layout *layout = &job->layout;
+  const qopt_operand_form *w = &layout->w;
   for (int64_t strip = begin; strip < end; strip++) {
     int64_t column = strip * QOPT_STRIP, width = qopt_min(QOPT_STRIP, layout->n - column);
     uint64_t unusual =
@@ -120,8 +120,8 @@ static void pack_strips(void *context, int64_t begin, int64_t end) {
 
 qopt_status qopt_matmul_pack(const qopt_matmul *matmul, const qopt_matmul_data *w, void *packed) {
   QOPT_TRY(qopt_matmul_check(matmul));
-  packing job = {qopt_layout_of(matmul), w, packed};
-  const qopt_layout *layout = &job.layout;
+  packing job = {qopt_packed_layout_of(matmul), w, packed};
+  const qopt_packed_layout *layout = &job.layout;
   if (!layout->is_per_column && layout->w.scales)
     copy_parameters(layout->w.scales, w->scales, 0, count_blocks(layout),
                     job.packed + layout->scales, 1);
@@ -135,7 +135,7 @@ qopt_status qopt_matmul_pack(const qopt_matmul *matmul, const qopt_matmul_data *
 
 // ---- Strips ----
 
-size_t qopt_strip_scratch_bytes(const qopt_layout *layout) {
+size_t qopt_strip_scratch_bytes(const qopt_packed_layout *layout) {
   return (layout->words + 2 * layout->w.groups) * QOPT_STRIP_WORD_BYTES;
 }
 
@@ -144,7 +144,8 @@ typedef struct strip_scratch {
 } strip_scratch;
 
 /// Divides up the scratch. The columns that a last, narrow strip lacks are zero.
-static strip_scratch open_scratch(const qopt_layout *layout, int64_t column, uint8_t *scratch) {
+static strip_scratch open_scratch(const qopt_packed_layout *layout, int64_t column,
+                                  uint8_t *scratch) {
   if (layout->n - column < QOPT_STRIP)
     memset(scratch, 0, qopt_strip_scratch_bytes(layout));
   uint8_t *scales = scratch + layout->words * QOPT_STRIP_WORD_BYTES;
@@ -161,7 +162,7 @@ static const uint8_t *widen(const uint8_t *from, int64_t count, int64_t columns,
   return scratch;
 }
 
-static const uint8_t *strip_parameters(const qopt_layout *layout, const qopt_codec *codec,
+static const uint8_t *strip_parameters(const qopt_packed_layout *layout, const qopt_codec *codec,
                                        const uint8_t *from, int64_t column, uint8_t *scratch) {
   if (!codec)
     return NULL;
@@ -176,8 +177,8 @@ static const uint8_t *strip_parameters(const qopt_layout *layout, const qopt_cod
   return scratch;
 }
 
-qopt_strip qopt_strip_of_packed(const qopt_layout *layout, const uint8_t *packed, int64_t column,
-                                uint8_t *scratch) {
+qopt_strip qopt_strip_of_packed(const qopt_packed_layout *layout, const uint8_t *packed,
+                                int64_t column, uint8_t *scratch) {
   strip_scratch space = open_scratch(layout, column, scratch);
   qopt_strip strip = {.scale_codec = layout->w.scales,
                       .zero_point_codec = stored_codec(layout->w.zero_points)};
@@ -193,7 +194,7 @@ qopt_strip qopt_strip_of_packed(const qopt_layout *layout, const uint8_t *packed
   return strip;
 }
 
-qopt_strip qopt_strip_of_unpacked(const qopt_layout *layout, const qopt_matmul_data *w,
+qopt_strip qopt_strip_of_unpacked(const qopt_packed_layout *layout, const qopt_matmul_data *w,
                                   int64_t column, uint8_t *scratch) {
   strip_scratch space = open_scratch(layout, column, scratch);
   const qopt_codec *scales = layout->w.scales, *zero_points = layout->w.zero_points;

@@ -9,16 +9,16 @@ enum {
 };
 
 /// Where the parts of packed weights are, as byte offsets. The codes come first.
-typedef struct qopt_layout {
-  qopt_operand w;
+typedef struct qopt_packed_layout {
+  qopt_operand_form w;
   int64_t n;
   int64_t words; ///< Per column.
   /// Scales and zero points are packed by strip if each column has its own, and otherwise copied.
   bool is_per_column;
   size_t scales, zero_points, unusual_columns, bytes;
-} qopt_layout;
+} qopt_packed_layout;
 
-qopt_layout qopt_layout_of(const qopt_matmul *matmul);
+qopt_packed_layout qopt_packed_layout_of(const qopt_matmul *matmul);
 
 /// One strip as the kernels read it, always QOPT_STRIP columns wide.
 typedef struct qopt_strip {
@@ -29,12 +29,12 @@ typedef struct qopt_strip {
 } qopt_strip;
 
 /// The scratch that the two functions below need.
-size_t qopt_strip_scratch_bytes(const qopt_layout *layout);
+size_t qopt_strip_scratch_bytes(const qopt_packed_layout *layout);
 
 /// The strip that starts at `column`. It points into `packed` where it can.
-qopt_strip qopt_strip_of_packed(const qopt_layout *layout, const uint8_t *packed, int64_t column,
-                                uint8_t *scratch);
+qopt_strip qopt_strip_of_packed(const qopt_packed_layout *layout, const uint8_t *packed,
+                                int64_t column, uint8_t *scratch);
 
 /// Packs the strip that starts at `column` into `scratch`.
-qopt_strip qopt_strip_of_unpacked(const qopt_layout *layout, const qopt_matmul_data *w,
+qopt_strip qopt_strip_of_unpacked(const qopt_packed_layout *layout, const qopt_matmul_data *w,
                                   int64_t column, uint8_t *scratch);

@@ -80,8 +80,8 @@ static uint64_t find_byte(const uint32_t *words, int64_t count, int64_t columns,
   return result;
 }
 
-uint64_t qopt_pack_codes(const qopt_layout *layout, const qopt_matmul_data *w, int64_t column,
-                         int64_t columns, int64_t width, uint32_t *words) {
+uint64_t qopt_pack_codes(const qopt_packed_layout *layout, const qopt_matmul_data *w,
+                         int64_t column, int64_t columns, int64_t width, uint32_t *words) {
   const qopt_codec *codec = layout->w.codes;
   int bits = codec->bits, per_word = 32 / bits;
   int64_t k = layout->w.k, first = column * w->row_stride;

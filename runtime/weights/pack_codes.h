@@ -11,5 +11,5 @@ bool qopt_gather_words(int bits, const qopt_matmul_data *from, int64_t first, in
 
 /// Packs `columns` columns of a strip, as the kernels read them. Returns those that hold a NaN
 /// which the decoders would miss.
-uint64_t qopt_pack_codes(const qopt_layout *layout, const qopt_matmul_data *w, int64_t column,
-                         int64_t columns, int64_t width, uint32_t *words);
+uint64_t qopt_pack_codes(const qopt_packed_layout *layout, const qopt_matmul_data *w,
+                         int64_t column, int64_t columns, int64_t width, uint32_t *words);

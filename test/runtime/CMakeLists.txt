@@ -11,12 +11,14 @@ function(qopt_isa_test name level target)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
 endfunction()
 
-# qopt_runtime_test(NAME [EACH_ISA | ISA LEVEL] [SOURCES ...]) builds NAME_test.c.
+# qopt_runtime_test(NAME [SHARED] [EACH_ISA | ISA LEVEL] [SOURCES ...]) builds NAME_test.c. It links
+# the runtime's objects, or with SHARED the library.
 function(qopt_runtime_test name)
-  cmake_parse_arguments(test EACH_ISA ISA SOURCES ${ARGN})
+  cmake_parse_arguments(test "EACH_ISA;SHARED" ISA SOURCES ${ARGN})
   add_executable(${name}_test ${name}_test.c ${test_SOURCES})
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-  target_link_libraries(${name}_test PRIVATE qopt_runtime PkgConfig::cmocka m Threads::Threads)
+  target_link_libraries(${name}_test PRIVATE PkgConfig::cmocka m Threads::Threads
+                        $<IF:$<BOOL:${test_SHARED}>,qopt_runtime,qopt_runtime_objects>)
   if(test_EACH_ISA)
     foreach(isa ${QOPT_ISA_LEVELS})
       qopt_isa_test(${name}.${isa} ${isa} ${name}_test)
@@ -47,7 +49,7 @@ if(NOT QOPT_SANITIZE)
   add_test(NAME autocast.races COMMAND autocast_race_test)
 endif()
 if(TARGET qopt_onednn)
-  qopt_runtime_test(onednn ISA avx512-bf16 SOURCES matmul_support.c)
+  qopt_runtime_test(onednn SHARED ISA avx512-bf16 SOURCES matmul_support.c)
   # Sanitizers load a C++ library first, and it must be the one that oneDNN was built for.
   cmake_path(GET QOPT_DNNL_LIBRARY PARENT_PATH dnnl_folder)
   set_tests_properties(onednn PROPERTIES

@@ -106,20 +106,6 @@ INLINE uint64_t low_bits(int64_t count) {
   return count <= 0 ? 0 : count >= 64 ? UINT64_MAX : (UINT64_C(1) << count) - 1;
 }
 
-INLINE uint64_t true_bytes(const char *bytes, int count) {
-  uint64_t bits = 0;
-  int i = 0;
-#if defined(__AVX2__)
-  for (; i + 16 <= count; i += 16) {
-    __m128i is_false = _mm_cmpeq_epi8(_mm_loadu_si128((const void *)(bytes + i)), (__m128i){0});
-    bits |= (uint64_t)(_mm_movemask_epi8(is_false) ^ 0xFFFF) << i;
-  }
-#endif
-  for (; i < count; i++)
-    bits |= (uint64_t)(bytes[i] != 0) << i;
-  return bits;
-}
-
 static uint64_t unmasked_keys(const block *b, tile *t, int row, int count) {
   if (b->mask.codec->is_integer)
     return true_bytes(b->mask_rows[row] + t->first, count);

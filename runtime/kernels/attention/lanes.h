@@ -84,17 +84,6 @@ static void transpose_square(f32v *to, int64_t to_stride, const f32v *from, int6
     to[i * to_stride] = x[i];
 }
 
-/// Bit i is lane i of a comparison.
-INLINE uint64_t lane_bits(i32v mask) {
-#if LANES == 16
-  return _mm512_movepi32_mask((__m512i)mask);
-#elif LANES == 8
-  return (uint64_t)_mm256_movemask_ps((__m256)mask);
-#else
-  return (uint64_t)((mask[0] & 1) | (mask[1] & 2) | (mask[2] & 4) | (mask[3] & 8));
-#endif
-}
-
 /// e^x within 2 ulp for x <= 0, but 0 below 2^-125: beside the largest weight, 1, that is nothing.
 INLINE f32v exponential(f32v x) {
   const f32v rounder = splat_float(0x1.8p23F + 127);

@@ -35,8 +35,8 @@ INLINE void multiply_vectors(const product p, int vectors) {
         UNROLL
         for (int v = 0; v < vectors; v++)
           sums[i][v] = dot(sums[i][v], (u32v)p.from[k][v], word);
-#if LANES == 8 // Otherwise the compiler broadcasts ahead of the sums, and runs out of registers.
-        __asm__ volatile("" : "+x"(sums[i][vectors - 1]) : : "memory");
+#if HAS_FEW_REGISTERS // Otherwise the compiler broadcasts ahead of the sums, and runs out of them.
+        FINISH_BEFORE_LOADING(sums[i][vectors - 1]);
 #endif
       }
     }

@@ -66,7 +66,7 @@ qopt_status qopt_conv_pack(const qopt_conv *conv, const qopt_conv_data *w, void 
 typedef struct copier {
   qopt_image image;
   int64_t first_row, num_runs;
-  qopt_run *runs;
+  qopt_window_run *runs;
   uint8_t *rows;
 } copier;
 
@@ -76,7 +76,8 @@ static void copy_windows(void *context, int64_t begin, int64_t end) {
   for (int64_t row = begin; row < end; row++) {
     const uint8_t *start;
     qopt_image_windows(&job->image, job->first_row + row, 1, &start);
-    for (const qopt_run *run = job->runs; run < job->runs + job->num_runs; to += run++->bytes)
+    for (const qopt_window_run *run = job->runs; run < job->runs + job->num_runs;
+         to += run++->bytes)
       memcpy(to, start + run->offset, run->bytes);
   }
 }
@@ -116,7 +117,7 @@ static qopt_status convolve_copies(const qopt_conv_call *call, const void *packe
 
 /// As docs/kernels.md defines the word.
 static bool has_unusual_scales(const qopt_conv_call *call, const uint8_t *packed) {
-  qopt_layout layout = qopt_layout_of(&call->conv.matmul);
+  qopt_packed_layout layout = qopt_packed_layout_of(&call->conv.matmul);
   for (int64_t i = 0; i < qopt_ceil_div(layout.n, QOPT_STRIP) * QOPT_STRIP / 8; i++)
     if (packed[layout.unusual_columns + i])
       return true;

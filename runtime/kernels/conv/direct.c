@@ -25,7 +25,7 @@ typedef struct convolution {
   const qopt_plan *plan;
   const qopt_image *image;
   const uint8_t *packed;
-  qopt_layout layout;
+  qopt_packed_layout layout;
   int64_t rows, tile_rows, strips;
   uint32_t zero_point;
   float row_scales[BATCH_ROWS];
@@ -43,7 +43,7 @@ typedef struct tile {
 static void run_chunk(const convolution *job, const tile *work, int64_t k) {
   const qopt_plan *plan = job->plan;
   int64_t k_end = qopt_min(k + plan->chunk_k, plan->w.k);
-  qopt_run runs[QOPT_CHUNK_STEPS];
+  qopt_window_run runs[QOPT_CHUNK_STEPS];
   qopt_windows windows = {.runs = runs,
                           .num_runs = qopt_image_runs(job->image, k, k_end, runs),
                           .is_first_chunk = k == 0,
@@ -116,7 +116,8 @@ static int64_t choose_tile_rows(int64_t rows, int64_t strips) {
 qopt_status qopt_convolve_directly(const qopt_plan *plan, const qopt_image *image,
                                    const void *packed) {
   const qopt_conv_call *call = image->call;
-  convolution job = {plan, image, packed, qopt_layout_of(&call->conv.matmul), qopt_conv_rows(call)};
+  convolution job = {plan, image, packed, qopt_packed_layout_of(&call->conv.matmul),
+                     qopt_conv_rows(call)};
   job.strips = qopt_ceil_div(job.layout.n, QOPT_STRIP);
   job.tile_rows = choose_tile_rows(job.rows, job.strips);
   job.zero_point = qopt_conv_zero_point(call) + plan->a.codes->offset;

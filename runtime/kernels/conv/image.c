@@ -233,14 +233,15 @@ void qopt_image_windows(const qopt_image *image, int64_t first, int64_t count,
   }
 }
 
-int64_t qopt_image_runs(const qopt_image *image, int64_t begin, int64_t end, qopt_run *runs) {
+int64_t qopt_image_runs(const qopt_image *image, int64_t begin, int64_t end,
+                        qopt_window_run *runs) {
   const int64_t channels = qopt_padded_channels(image->call->conv.channels);
   const int64_t width = image->call->conv.axes[1].size;
   int64_t count = 0;
   for (int64_t tap = begin / channels; begin < end; begin = ++tap * channels) {
-    qopt_run run = {tap / width * image->tap_bytes[0] + tap % width * image->tap_bytes[1] +
-                        (begin - tap * channels) * image->element_bytes,
-                    (qopt_min(end, (tap + 1) * channels) - begin) * image->element_bytes};
+    qopt_window_run run = {tap / width * image->tap_bytes[0] + tap % width * image->tap_bytes[1] +
+                               (begin - tap * channels) * image->element_bytes,
+                           (qopt_min(end, (tap + 1) * channels) - begin) * image->element_bytes};
     if (count > 0 && runs[count - 1].offset + runs[count - 1].bytes == run.offset)
       runs[count - 1].bytes += run.bytes;
     else

@@ -25,7 +25,7 @@ void qopt_image_windows(const qopt_image *image, int64_t first, int64_t count,
                         const uint8_t **starts);
 
 /// Lists where a window has the matmul's elements [begin, end), and returns the number of runs.
-int64_t qopt_image_runs(const qopt_image *image, int64_t begin, int64_t end, qopt_run *runs);
+int64_t qopt_image_runs(const qopt_image *image, int64_t begin, int64_t end, qopt_window_run *runs);
 
 /// Copies `count` pixels, whose channels have `strides[1]` between them, to where each takes
 /// `padded_channels`. The padding is left as it is.

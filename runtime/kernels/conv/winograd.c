@@ -93,7 +93,7 @@ typedef struct convolution {
   const qopt_plan *plan;
   const qopt_tile_kernel *kernel;
   const uint8_t *packed;
-  qopt_layout layout;
+  qopt_packed_layout layout;
   qopt_image image; ///< Without padding.
   tiling tiling;
   int64_t words, chunks; ///< Of one pixel's channels.
@@ -249,7 +249,7 @@ qopt_status qopt_convolve_by_winograd(const qopt_conv_call *call, const qopt_pla
                      plan,
                      choose_kernel(isa),
                      packed,
-                     qopt_layout_of(&call->conv.matmul),
+                     qopt_packed_layout_of(&call->conv.matmul),
                      .tiling = tiling_of(call),
                      .words = words_of(&call->conv)};
   const qopt_conv_call unpadded = without_padding(*call);

@@ -6,24 +6,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
-
 _Static_assert(QOPT_ONEDNN_COLUMNS - QOPT_STRIP == 0, "oneDNN multiplies whole strips");
 
 /// For bf16 and for bytes.
 static const qopt_onednn_bridge *bridges[2];
 
 static bool cpu_has_amx(void) {
-#if defined(__x86_64__)
-  const unsigned bf16_tile_and_int8 = 1U << 22 | 1U << 24 | 1U << 25;
-  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-  return __get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) &&
-         (edx & bf16_tile_and_int8) == bf16_tile_and_int8;
-#else
-  return false;
-#endif
+  return qopt_cpu_features_include(qopt_this_cpu(),
+                                   (qopt_cpu_features){QOPT_CPU_X86_64, QOPT_X86_AMX});
 }
 
 /// Says on standard error why a CPU with AMX is not using it, since nothing fails.

@@ -9,10 +9,10 @@ typedef struct qopt_amx_verdict {
 } qopt_amx_verdict;
 
 /// Runs one product of bytes or of bf16 both ways, a few times, on a thread of its own.
-QOPT_API qopt_amx_verdict qopt_amx_try(const qopt_onednn_bridge *bridge, bool is_integer);
+qopt_amx_verdict qopt_amx_try(const qopt_onednn_bridge *bridge, bool is_integer);
 
 /// Why the bridge must not be used, or NULL. If it `is_forced`, only its results count.
-QOPT_API const char *qopt_amx_objection(qopt_amx_verdict verdict, bool is_forced);
+const char *qopt_amx_objection(qopt_amx_verdict verdict, bool is_forced);
 
 /// Whether this is the trial's thread. If so, `*bridge` is the one that it is trying, or NULL.
 bool qopt_amx_is_on_trial(const qopt_onednn_bridge **bridge);

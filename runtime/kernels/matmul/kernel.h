@@ -55,7 +55,7 @@ typedef struct qopt_plan {
   const qopt_kernel *splitter; ///< May stand in for `kernel`, or NULL. See splitting.h.
   /// Multiplies staged chunks in the kernel's place, or NULL. Its byte activations are unsigned.
   const qopt_onednn_bridge *onednn;
-  qopt_operand a, w;
+  qopt_operand_form a, w;
   qopt_decoder decoder;
   qopt_scaling a_scaling, w_scaling;
   bool dequantizes;        ///< Both operands become their f32 values first.
@@ -145,15 +145,15 @@ typedef struct qopt_row_codes {
 } qopt_row_codes;
 
 /// Consecutive elements of a convolution's window, counted in bytes from its first.
-typedef struct qopt_run {
+typedef struct qopt_window_run {
   int64_t offset, bytes;
-} qopt_run;
+} qopt_window_run;
 
 /// One chunk of an even number of windows, which all have the same runs.
 typedef struct qopt_windows {
   const uint8_t *const *starts;
   int64_t count;
-  const qopt_run *runs;
+  const qopt_window_run *runs;
   int64_t num_runs;
   bool is_first_chunk; ///< Its sums replace the totals.
   qopt_image_outliers outliers;

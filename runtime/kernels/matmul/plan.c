@@ -133,14 +133,14 @@ qopt_status qopt_matmul_check(const qopt_matmul *matmul) {
 // ---- Plans ----
 
 /// The longest divisor of `length` that never crosses one of the operand's blocks.
-static int64_t within_blocks(const qopt_operand *operand, int64_t length) {
+static int64_t within_blocks(const qopt_operand_form *operand, int64_t length) {
   return operand->groups > 1 ? gcd(operand->block_k, length) : length;
 }
 
 static qopt_plan start_plan(const qopt_matmul *matmul, const qopt_kernel *kernel) {
   qopt_plan plan = {.kernel = kernel,
-                    .a = qopt_operand_of(matmul, &matmul->a),
-                    .w = qopt_operand_of(matmul, &matmul->w),
+                    .a = qopt_operand_form_of(matmul, &matmul->a),
+                    .w = qopt_operand_form_of(matmul, &matmul->w),
                     .chunk_k = QOPT_CHUNK_STEPS * qopt_step_elements(kernel->dot),
                     .has_integer_result = matmul->result_format == QOPT_I32,
                     .segments = 1,
@@ -157,14 +157,14 @@ qopt_plan qopt_dequantizing_plan_of(const qopt_matmul *matmul, qopt_isa isa) {
   return plan;
 }
 
-static qopt_scaling scaling_of_sums(const qopt_operand *operand) {
+static qopt_scaling scaling_of_sums(const qopt_operand_form *operand) {
   if (!operand->scales)
     return QOPT_SCALE_NEVER;
   return operand->groups > 1 ? QOPT_SCALE_SEGMENTS : QOPT_SCALE_TOTALS;
 }
 
 /// Whether the dot product's type holds code * scale as well as the graph's f32 does.
-static bool holds_scaled_values(int dot, const qopt_operand *operand) {
+static bool holds_scaled_values(int dot, const qopt_operand_form *operand) {
   if (!operand->scales || dot != QOPT_DOT_BF16)
     return operand->scales && dot == QOPT_DOT_F32;
   qopt_format scales = operand->scales->format;

@@ -53,7 +53,7 @@ static void gather(int bits, const qopt_matmul_data *a, int64_t first, int64_t r
 
 void qopt_prepare_rows(const qopt_plan *plan, const qopt_matmul_data *a, int64_t first_row,
                        int64_t k, const qopt_rows *rows, uint32_t *magnitudes) {
-  const qopt_operand *operand = &plan->a;
+  const qopt_operand_form *operand = &plan->a;
   _Alignas(64) uint8_t gathered[GATHERED_ROWS * GATHERED_ROW_BYTES];
   float scales[QOPT_CHUNK_ROW_BYTES];
   int32_t zero_points[QOPT_CHUNK_ROW_BYTES];

@@ -25,7 +25,7 @@ typedef struct product {
   _Alignas(QOPT_ALIGNMENT) const qopt_matmul *matmul; ///< Workers share no line with the stack.
   qopt_isa isa;
   qopt_plan plan;
-  qopt_layout layout;
+  qopt_packed_layout layout;
   const qopt_matmul_data *a;
   const qopt_matmul_data *w; ///< NULL if `packed` is not.
   const uint8_t *packed;
@@ -53,7 +53,7 @@ static void prefetch_start(const void *data, size_t bytes) {
 }
 
 static void prefetch_strip(const product *job, int64_t strip) {
-  const qopt_layout *layout = &job->layout;
+  const qopt_packed_layout *layout = &job->layout;
   if (!job->packed)
     return;
   __builtin_prefetch(job->packed + layout->unusual_columns + strip * sizeof(uint64_t));
@@ -298,7 +298,7 @@ static qopt_status run_product(product *job, int64_t m) {
       matmul->k ? qopt_plan_of(matmul, job->isa, m) : qopt_dequantizing_plan_of(matmul, job->isa);
   if (job->plan.splitter)
     job->plan = qopt_plan_for_rows(&job->plan, job->a, m);
-  job->layout = qopt_layout_of(matmul);
+  job->layout = qopt_packed_layout_of(matmul);
   job->chunks = qopt_ceil_div(matmul->k, job->plan.chunk_k);
   job->strips = qopt_ceil_div(matmul->n, QOPT_STRIP);
   int64_t most_rows = qopt_max(MAX_PASS_BYTES / prepared_row_bytes(job), MAX_TILE_ROWS);

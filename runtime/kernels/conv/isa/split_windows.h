@@ -24,18 +24,16 @@ INLINE int64_t list_outliers(const qopt_windows *windows, const uint8_t *const *
   const qopt_image_outliers from = windows->outliers;
   int64_t count = 0, k = 0;
   for (int64_t i = 0; i < windows->num_runs; i++) {
-    const qopt_run run = windows->runs[i];
+    const qopt_window_run run = windows->runs[i];
     NO_UNROLL
     for (int64_t row = 0; row < rows; row++) {
       const size_t begin = starts[row] + run.offset - from.image;
-      const __m128i origin = _mm_set1_epi8((char)((begin - k) / 4));
+      const place_origin origin = origin_at((begin - k) / 4);
       int64_t at = from.firsts[begin / QOPT_GRANULE];
       const int64_t end = from.firsts[(begin + run.bytes) / QOPT_GRANULE], shift = count - at;
       NO_UNROLL
       do {
-        __m128i places = _mm_sub_epi8(_mm_loadu_si64(from.places + at), origin);
-        _mm_storeu_si128((__m128i *)&to->places[at + shift],
-                         _mm_unpacklo_epi8(places, _mm_set1_epi8((char)row)));
+        widen_places(from.places + at, origin, row, &to->places[at + shift]);
         memcpy(&to->steps[at + shift], from.steps + at, COPIED_OUTLIERS * sizeof *from.steps);
       } while ((at += COPIED_OUTLIERS) < end);
       count = end + shift;
@@ -95,7 +93,8 @@ INLINE void multiply_small_windows(shape of, const qopt_stage *stage, const qopt
   for (int r = 0; r < of.rows; r++)
     starts[r] = windows->starts[row + r];
   NO_UNROLL
-  for (const qopt_run *run = windows->runs, *last = run + windows->num_runs; run < last; run++) {
+  for (const qopt_window_run *run = windows->runs, *last = run + windows->num_runs; run < last;
+       run++) {
     int64_t at = run->offset, end = at + run->bytes;
     NO_UNROLL
     do {
@@ -141,7 +140,7 @@ INLINE void multiply_held_windows(int rows, const qopt_stage *stage, const qopt_
     for (int v = 0; v < TILE_VECTORS; v++)
       held.of[r][v] = load(totals + r * QOPT_STRIP + v * LANES);
   }
-  const qopt_run *run = windows->runs, *last_run = run + windows->num_runs - 1;
+  const qopt_window_run *run = windows->runs, *last_run = run + windows->num_runs - 1;
   NO_UNROLL
   do {
     int64_t at = run->offset, end = at + run->bytes;

@@ -34,7 +34,7 @@ INLINE void multiply_window_tile(int rows, bool stages, qopt_stage *stage,
       sum.of[r][v] =
           QOPT_DOT == QOPT_DOT_I8 ? load(stage->terms->sums + first + v * LANES) : splat(0);
   }
-  const qopt_run *run = windows->runs, *last_run = run + windows->num_runs - 1;
+  const qopt_window_run *run = windows->runs, *last_run = run + windows->num_runs - 1;
   NO_UNROLL
   do {
     int64_t at = run->offset, end = at + run->bytes;

@@ -75,14 +75,6 @@ INLINE tables load_tables(qopt_decoder decoder, const qopt_codec *codec) {
   return with;
 }
 
-INLINE u32v look_up_words(u32v table, u32v indices) {
-  return (u32v)_mm512_permutexvar_epi16((__m512i)indices, (__m512i)table);
-}
-
-INLINE u32v look_up_bytes(const u32v *table, u32v indices) {
-  return (u32v)_mm512_permutex2var_epi8((__m512i)table[0], (__m512i)indices, (__m512i)table[1]);
-}
-
 INLINE u32v decode(qopt_decoder decoder, const tables *with, u32v words, u32v zeros, int step) {
   switch (decoder) {
   case QOPT_DECODE_BF16:
@@ -96,15 +88,8 @@ INLINE u32v decode(qopt_decoder decoder, const tables *with, u32v words, u32v ze
   case QOPT_DECODE_INT8:
     return pair_up(to_float(integer_fields(decoder, words, step, 1) - zeros),
                    to_float(integer_fields(decoder, words, step + 2, 1) - zeros));
-  default: {
-    // Even bytes go to the half of each 128 bits that unpacklo reads.
-    __m512i order =
-        _mm512_broadcast_i32x4(_mm_setr_epi8(0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15));
-    u32v codes = (u32v)_mm512_shuffle_epi8((__m512i)words, order);
-    __m512i low = (__m512i)look_up_bytes(with->vectors, codes);
-    __m512i high = (__m512i)(look_up_bytes(with->vectors + 2, codes) | (codes & 0x80808080));
-    return (u32v)(step ? _mm512_unpackhi_epi8(low, high) : _mm512_unpacklo_epi8(low, high));
-  }
+  default:
+    return look_up_float8_pairs(with->vectors, words, step);
   }
 }
 
@@ -118,31 +103,9 @@ INLINE tables load_tables(qopt_decoder decoder, const qopt_codec *codec) {
     with.vectors[0] = splat((0x8000U | 0x7F00U >> with.shift) * 0x00010001);
     with.factor = (float)(1 << (15 - codec->bias));
   } else if (decoder == QOPT_DECODE_FLOAT4) {
-#if LANES == 8
-    with.vectors[0] = (u32v)_mm256_broadcastsi128_si256(_mm_load_si128((void *)codec->bf16_low));
-    with.vectors[1] = (u32v)_mm256_broadcastsi128_si256(_mm_load_si128((void *)codec->bf16_high));
-#else
-    with.vectors[0] = load(codec->values);
-#endif
+    load_float4_table(codec, with.vectors);
   }
   return with;
-}
-
-/// The value of element `step` of each word of 4-bit floats.
-INLINE u32v float4_values(const tables *with, u32v words, int step) {
-#if LANES == 16
-  return (u32v)_mm512_permutexvar_epi32((__m512i)(words >> step * 4), (__m512i)with->vectors[0]);
-#elif LANES == 8
-  // Looking up the two bytes of a bf16 serves 32 codes at once, and crosses no 128 bits.
-  __m256i codes = (__m256i)((u32v)sort_halves_locally(words) >> step % 2 * 4 & 0x0F0F0F0F);
-  __m256i low = _mm256_shuffle_epi8((__m256i)with->vectors[0], codes);
-  __m256i high = _mm256_shuffle_epi8((__m256i)with->vectors[1], codes);
-  u32v pairs = (u32v)(step / 4 ? _mm256_unpackhi_epi8(low, high) : _mm256_unpacklo_epi8(low, high));
-  return step / 2 % 2 ? pairs & 0xFFFF0000 : pairs << 16;
-#else
-  (void)with;
-  return (u32v)finite_values(words >> step * 4, 8, 1, 1);
-#endif
 }
 
 INLINE u32v decode(qopt_decoder decoder, const tables *with, u32v words, u32v zeros, int step) {
@@ -159,7 +122,7 @@ INLINE u32v decode(qopt_decoder decoder, const tables *with, u32v words, u32v ze
   case QOPT_DECODE_F16:
     return (u32v)part_values(sort_halves(words), step);
   case QOPT_DECODE_FLOAT4:
-    return float4_values(with, words, step);
+    return look_up_float4(with->vectors, words, step);
   case QOPT_DECODE_INT8:
   case QOPT_DECODE_INT4:
     return (u32v)to_float(integer_fields(decoder, words, step, 1) - zeros);

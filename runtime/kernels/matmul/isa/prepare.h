@@ -37,32 +37,6 @@ INLINE uint32_t pair_of(uint32_t low, uint32_t high) {
   return (low & 0xFFFF) | high << 16;
 }
 
-/// The sum of signed bytes, whose count is a multiple of 8.
-INLINE uint32_t sum_bytes(const uint8_t *bytes, int64_t count) {
-  const __m128i signs = _mm_set1_epi8(INT8_MIN), zero = _mm_setzero_si128();
-  __m128i sums = zero;
-  for (int64_t at = 0; at + 16 <= count; at += 16)
-    sums += _mm_sad_epu8(_mm_loadu_si128((const __m128i *)(bytes + at)) ^ signs, zero);
-  uint32_t sum = sums[0] + sums[1];
-  if (count % 16)
-    sum += _mm_sad_epu8(_mm_loadl_epi64((const __m128i *)(bytes + count - 8)) ^ signs, zero)[0];
-  return sum - 128 * (uint32_t)count;
-}
-
-/// Takes the zero point off a short segment of signed bytes if none overflows. Returns what is
-/// left.
-INLINE uint32_t centre(uint8_t *bytes, uint32_t zero_point) {
-  _Static_assert(sizeof(__m256i) == QOPT_SHORT_STEPS * 4, "one vector holds the segment");
-  const __m256i codes = _mm256_loadu_si256((const __m256i *)bytes);
-  const __m256i subtrahend = _mm256_set1_epi8((char)zero_point);
-  const __m256i differences = _mm256_sub_epi8(codes, subtrahend);
-  const __m256i overflows = differences ^ _mm256_subs_epi8(codes, subtrahend);
-  if (zero_point + 128 > UINT8_MAX || !_mm256_testz_si256(overflows, overflows))
-    return zero_point;
-  _mm256_storeu_si256((__m256i *)bytes, differences);
-  return 0;
-}
-
 /// Fills in the terms of signed bytes, whose zero points have moved down by `moved`.
 INLINE void describe_segments(bool centres, const qopt_plan *plan, const qopt_row_codes *row,
                               uint8_t moved, uint8_t *restrict bytes,
@@ -77,7 +51,8 @@ INLINE void describe_segments(bool centres, const qopt_plan *plan, const qopt_ro
     uint32_t sum = -zero_point * (uint32_t)length;
     if (centres && length == segment_k) {
       sum += sum_bytes(bytes + k, segment_k);
-      zero_point = centre(bytes + k, zero_point);
+      _Static_assert(QOPT_SHORT_STEPS * 4 == 32, "a short segment has 32 bytes");
+      zero_point = centre_32_bytes(bytes + k, zero_point);
     } else {
       sum += sum_bytes(bytes + k, (length + 7) & -8);
     }

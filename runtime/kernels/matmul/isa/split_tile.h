@@ -1,6 +1,7 @@
 // The products of split.c: a tile of small bytes, and the outliers of one row.
 #pragma once
 
+#include "runtime/arch/x86_split.h"
 #include "runtime/kernels/matmul/isa/tile.h"
 
 enum { MAX_STEPS = 8, STRIP_VECTORS = QOPT_STRIP / LANES };
@@ -10,12 +11,6 @@ typedef struct shape {
   bool is_image; ///< Then the activations are the unsigned bytes, and otherwise the weights.
   int steps, rows;
 } shape;
-
-/// Has `value` computed here. The compiler would multiply far ahead, and run out of registers.
-INLINE u32v settled(u32v value) {
-  __asm__ volatile("" : "+v"(value) : : "memory");
-  return value;
-}
 
 /// Adds one step to the 16-bit sums. The last one then adds them to the totals.
 INLINE void add_small_step(shape of, bool is_last, sums *sum, const uint8_t *words,
@@ -58,20 +53,6 @@ INLINE void add_small_steps(shape of, const uint8_t *words, const uint8_t *const
 typedef struct row_totals {
   u32v of[STRIP_VECTORS];
 } row_totals;
-
-/// Gives one of each word's two pairs of weights 16 bits each.
-INLINE u32v widen_pairs(u32v words, int pair) {
-  enum { ZERO = 0x80 };
-  _Alignas(16) static const uint8_t orders[2][16] = {
-      {0, ZERO, 1, ZERO, 4, ZERO, 5, ZERO, 8, ZERO, 9, ZERO, 12, ZERO, 13, ZERO},
-      {2, ZERO, 3, ZERO, 6, ZERO, 7, ZERO, 10, ZERO, 11, ZERO, 14, ZERO, 15, ZERO}};
-  __m128i order = _mm_load_si128((const __m128i *)orders[pair]);
-#if LANES == 16
-  return (u32v)_mm512_shuffle_epi8((__m512i)words, _mm512_broadcast_i32x4(order));
-#else
-  return (u32v)_mm256_shuffle_epi8((__m256i)words, _mm256_broadcastsi128_si256(order));
-#endif
-}
 
 INLINE void add_row_outliers(const uint8_t *weights, const qopt_outliers *outliers,
                              row_totals *totals) {

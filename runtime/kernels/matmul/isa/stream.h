@@ -37,10 +37,10 @@ INLINE void add_word(shape of, const tables *table, const reader *at, const uint
       for (int v = first; v < first + together; v++)
         w[v] = decode(of.decoder, table, words[v], column->zero_points[v], step);
       add_step(of.rows, first, first + together, sum, w, a + step * 4);
-#if LANES == 8 // Otherwise the compiler decodes far ahead of the sums, and runs out of registers.
+#if HAS_FEW_REGISTERS // Otherwise the compiler decodes far ahead of the sums, and runs out of them.
       UNROLL
       for (int v = first; v < first + together; v++)
-        __asm__ volatile("" : "+x"(sum->of[0][v]), "+r"(a));
+        FINISH_BEFORE_USING(sum->of[0][v], a);
 #endif
     }
   }

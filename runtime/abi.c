@@ -1,10 +1,6 @@
 // Saved libraries hold these structs, or build them for the runtime's calls. Moving a field would
 // break every such library, so it needs a new version of the module interface.
-#include "runtime/gpu/code.h"
-#include "runtime/kernels/attention/attention.h"
-#include "runtime/kernels/bag/bag.h"
-#include "runtime/kernels/conv/conv.h"
-#include "runtime/module/module.h"
+#include "runtime/abi.h"
 
 /// Places and sizes are in 64-bit words.
 #define AT(type, field, word)                                                                      \
