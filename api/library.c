@@ -96,8 +96,9 @@ static void write_entry(FILE *out, const qopt_entry *entry) {
 }
 
 static void write_header(FILE *out, const qopt_lowered *lowered, const char *prefix) {
-  qopt_label machines = lowered->gpu ? qopt_labelf("GPUs from sm_%d on", lowered->gpu)
-                                     : qopt_labelf("CPUs with %s", qopt_isa_name(lowered->isa));
+  qopt_label machines = lowered->target->gpu
+                            ? qopt_labelf("GPUs from sm_%d on", lowered->target->gpu)
+                            : qopt_labelf("CPUs with %s", lowered->target->name);
   fprintf(out,
           HEADER_MARK "%s, for %s. Link the library and libqopt_runtime.\n"
                       "#pragma once\n\n#include <qopt/runtime.h>\n\n"

@@ -106,7 +106,7 @@ qopt_status qopt_program_jit(qopt_program *program, const qopt_module **module) 
   QOPT_TRY(qopt_program_finish(program));
   QOPT_TRY(qopt_make_weights(program));
   qopt_cache_entry cached;
-  qopt_cache_locate(mlirModuleGetOperation(program->module), program->lowered.isa, &cached);
+  qopt_cache_locate(mlirModuleGetOperation(program->module), program->lowered.target->isa, &cached);
   LLVMMemoryBufferRef object = qopt_cache_load(&cached);
   if (!object) {
     QOPT_TRY(qopt_program_generate(program, NULL, QOPT_CODE_OBJECT, &object));

@@ -1,6 +1,7 @@
 // Creating programs, their options and their diagnostics.
 #include "api/program.h"
 
+#include "lowering/target/targets.h"
 #include "passes/rewrite.h"
 #include "runtime/gpu/driver.h"
 
@@ -63,14 +64,13 @@ qopt_status qopt_program_expect_graph(const qopt_program *program) {
 }
 
 /// Takes over the reference to `context`.
-static qopt_status create_in(qopt_context *context, qopt_isa isa, qopt_program **result) {
+static qopt_status create_in(qopt_context *context, qopt_program **result) {
   qopt_program *program = calloc(1, sizeof *program);
   if (!program) {
     qopt_context_release(context);
     return qopt_fail(QOPT_OUT_OF_MEMORY, "out of memory");
   }
   program->context = context;
-  program->lowered.isa = isa;
   program->handler = mlirContextAttachDiagnosticHandler(context->mlir, receive, program, NULL);
   *result = program;
   return QOPT_OK;
@@ -81,7 +81,8 @@ qopt_status qopt_program_create_in(MlirContext mlir, qopt_program **program) {
   qopt_context *context;
   QOPT_TRY(qopt_isa_current(&isa));
   QOPT_TRY(qopt_context_create(mlir, &context));
-  QOPT_TRY(create_in(context, isa, program));
+  context->target = qopt_x86_target(isa);
+  QOPT_TRY(create_in(context, program));
   (*program)->shares_diagnostics = qopt_present(mlir);
   return QOPT_OK;
 }
@@ -98,7 +99,7 @@ qopt_status qopt_program_fork(qopt_program *program, qopt_program **copy) {
   QOPT_TRY(qopt_program_expect_graph(program));
   if (program->lowered.is_lowered)
     return qopt_fail(QOPT_INVALID_ARGUMENT, "the program has already been lowered");
-  QOPT_TRY(create_in(qopt_context_retain(program->context), program->lowered.isa, copy));
+  QOPT_TRY(create_in(qopt_context_retain(program->context), copy));
   (*copy)->lowered.is_timed = program->lowered.is_timed;
   for (ptrdiff_t i = 0; i < arrlen(program->custom_passes); i++)
     arrput((*copy)->custom_passes, program->custom_passes[i]);
@@ -127,7 +128,7 @@ void qopt_program_on_diagnostic(qopt_program *program,
   program->on_diagnostic_user = user;
 }
 
-static qopt_status set_cpu(qopt_program *program, const char *name) {
+static qopt_status level_of_cpu(const char *name, qopt_isa *isa) {
   static const struct {
     const char *name;
     qopt_isa isa;
@@ -136,33 +137,41 @@ static qopt_status set_cpu(qopt_program *program, const char *name) {
                 {"x86-64-v3", QOPT_ISA_AVX2},
                 {"x86-64-v4", QOPT_ISA_AVX512}};
   if (strcmp(name, "native") == 0)
-    return qopt_isa_current(&program->lowered.isa);
+    return qopt_isa_current(isa);
   for (int i = 0; i < QOPT_COUNT(levels); i++) {
     if (strcmp(name, levels[i].name) == 0) {
-      program->lowered.isa = levels[i].isa;
+      *isa = levels[i].isa;
       return QOPT_OK;
     }
   }
-  if (qopt_isa_from_name(name, &program->lowered.isa) == QOPT_OK)
+  if (qopt_isa_from_name(name, isa) == QOPT_OK)
     return QOPT_OK;
   return qopt_fail(QOPT_INVALID_ARGUMENT, "%s, besides native, x86-64 and x86-64-v2 to -v4",
                    qopt_last_error());
 }
 
+/// A GPU's module runs on any CPU, so there the option changes nothing.
+static qopt_status set_cpu(qopt_program *program, const char *name) {
+  qopt_isa isa;
+  QOPT_TRY(level_of_cpu(name, &isa));
+  if (!program->context->target->host)
+    program->context->target = qopt_x86_target(isa);
+  return QOPT_OK;
+}
+
 static qopt_status set_gpu(qopt_program *program, const char *name) {
-  static const int architectures[] = {80, 89, 90, 100};
   if (qopt_present(program->module))
     return qopt_fail(QOPT_INVALID_ARGUMENT, "option 'gpu' must be set before reading");
-  if (strcmp(name, "native") == 0)
-    return qopt_gpu_architecture(0, &program->context->gpu);
-  for (int i = 0; i < QOPT_COUNT(architectures); i++) {
-    if (strcmp(name, qopt_labelf("sm_%d", architectures[i]).text) == 0) {
-      program->context->gpu = architectures[i];
-      return QOPT_OK;
-    }
-  }
-  return qopt_fail(QOPT_INVALID_ARGUMENT,
-                   "'%s' is not one of the GPUs sm_80, sm_89, sm_90, sm_100 and native", name);
+  bool is_native = strcmp(name, "native") == 0;
+  int architecture = strncmp(name, "sm_", 3) == 0 ? (int)strtol(name + 3, NULL, 10) : 0;
+  if (is_native)
+    QOPT_TRY(qopt_gpu_architecture(0, &architecture));
+  const qopt_target *target = qopt_nvidia_target(architecture);
+  if (!target || (!is_native && strcmp(name, target->name) != 0))
+    return qopt_fail(QOPT_INVALID_ARGUMENT,
+                     "'%s' is not one of the GPUs sm_80, sm_89, sm_90, sm_100 and native", name);
+  program->context->target = target;
+  return QOPT_OK;
 }
 
 static qopt_status set_flag(const char *name, const char *value, bool *flag) {

@@ -21,7 +21,7 @@ struct qopt_program {
   bool copies_constants; ///< Until it has done so.
   bool print_after_all, timing, print_debuginfo, print_generic;
   MlirAttribute followed; ///< An array of the recipes for the graph to follow, or null.
-  qopt_lowered lowered;   ///< The target, and what lowering leaves besides the IR.
+  qopt_lowered lowered;   ///< What lowering leaves besides the IR.
 
   bool is_finished; ///< No pass has run since the last of the pipeline.
   qopt_progress progress;
@@ -45,9 +45,6 @@ QOPT_MUST_USE qopt_status qopt_program_fork(qopt_program *program, qopt_program 
 
 /// Runs whatever is left of the pipeline.
 QOPT_MUST_USE qopt_status qopt_program_finish(qopt_program *program);
-
-/// The instruction set or GPU architecture that the program is compiled for.
-qopt_label qopt_target_name(const qopt_program *program);
 
 /// The report as JSON text, which the caller frees.
 char *qopt_program_report(const qopt_program *program);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "dialect/ir.h"
+#include "dialect/target.h"
 
 #include <jansson.h>
 #include <qopt/runtime.h>
@@ -19,7 +20,7 @@ typedef struct qopt_context {
   MlirContext mlir;
   bool owns_mlir;
   _Atomic int references;
-  int gpu; ///< The architecture that the graph is compiled for, such as 90; 0 for the CPU.
+  const qopt_target *target; ///< A program sets it. Importers and passes need it.
 
   /// stb_ds map from a constant's attribute to its bytes. See constant.h.
   struct {

@@ -10,8 +10,6 @@
 
 #include "dialect/access.h"
 
-/// The most elements that a row's reductions and other stored values may have together.
-enum { QOPT_MAX_ROW_SCRATCH = 1 << 15 };
 /// A GPU shares a row of column blocks among its multiprocessors, in strips of at least this width.
 enum { QOPT_NARROWEST_STRIP = 32 };
 

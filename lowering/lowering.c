@@ -34,11 +34,9 @@ bool qopt_lower(qopt_context *context, MlirOperation module, qopt_lowered *lower
 
   MlirOperation *sources = qopt_list_ops(qopt_body(module));
   qopt_module_writer w = {.weights = {context, lowered}};
-  lowered->gpu = context->gpu;
-  if (lowered->gpu) // The CPU then only launches kernels.
-    lowered->isa = QOPT_ISA_PORTABLE;
-  emit_init(&w.e, context, module, lowered->isa, &w.num_strings);
-  if (lowered->gpu)
+  lowered->target = context->target;
+  emit_init(&w.e, context, module, qopt_host_of(context->target), &w.num_strings);
+  if (lowered->target->gpu)
     qopt_begin_gpu_module(&w);
   bool ok = lowered->is_lowered = emit_entries(&w, sources);
   for (ptrdiff_t i = 0; ok && i < arrlen(sources); i++)

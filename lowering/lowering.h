@@ -3,7 +3,6 @@
 
 #include "dialect/interface.h"
 #include "lowering/weights/weight.h"
-#include "runtime/exec/cpu.h"
 #include "runtime/gpu/code.h"
 
 /// Marks the nested module that holds a GPU's kernels, and gives its architecture.
@@ -11,20 +10,19 @@
 
 /// What lowering leaves besides the IR.
 typedef struct qopt_lowered {
-  qopt_isa isa;  ///< Set before lowering, like the next.
-  bool is_timed; ///< Each launch ends with a qopt_stopwatch_lap.
+  bool is_timed; ///< Set it before lowering to end each launch with a qopt_stopwatch_lap.
   bool is_lowered;
   qopt_interface *interface;    ///< Lives as long as the context.
   qopt_weight *weights;         ///< stb_ds array.
   json_t *kernels;              ///< The report's list of launches.
-  int gpu;                      ///< The context's, once lowered.
+  const qopt_target *target;    ///< The context's.
   qopt_gpu_kernel *gpu_kernels; ///< stb_ds array.
 } qopt_lowered;
 
 /// The oldest interface version that can say the module, so that older runtimes read it if they
 /// can.
 static inline int qopt_module_version(const qopt_lowered *lowered) {
-  return lowered->gpu ? QOPT_GPU_MODULE_VERSION : QOPT_CPU_MODULE_VERSION;
+  return lowered->target->gpu ? QOPT_GPU_MODULE_VERSION : QOPT_CPU_MODULE_VERSION;
 }
 
 /// Replaces the module's functions by LLVM ones, whose bodies still hold arith, math and scf.

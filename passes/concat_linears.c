@@ -10,13 +10,17 @@
 #include "passes/cleanup.h"
 #include "passes/match.h"
 #include "passes/passes.h"
-#include "runtime/kernels/matmul/matmul.h"
 
 #include <inttypes.h>
 
 static const char rewrite_name[] = "concat-linear";
 
-enum { INTERLEAVED_ROWS = QOPT_MATMUL_TILE_COLUMNS / 2, MAX_STEPS_TO_MEET = 24 };
+enum { MAX_STEPS_TO_MEET = 24 };
+
+/// Gate and up each fill half of every tile of their merged product.
+static int interleaved_rows(const qopt_context *context) {
+  return (int)context->target->product_columns / 2;
+}
 
 static qopt_quantized weight_of(MlirOperation linear) {
   return qopt_quantized_of(linear, QOPT_ROLE_SECOND);
@@ -93,10 +97,10 @@ static bool should_interleave(qopt_context *context, const MlirOperation *linear
   bool meet = reaches(qopt_result(linears[1]), &second, &first, MAX_STEPS_TO_MEET);
   hmfree(first);
   hmfree(second);
-  return meet && (rows_of(linears[0]) % INTERLEAVED_ROWS == 0 ||
+  return meet && (rows_of(linears[0]) % interleaved_rows(context) == 0 ||
                   qopt_note_declined(context, "interleave-gate", linears[0],
                                      "the width %" PRId64 " is not a multiple of %d",
-                                     rows_of(linears[0]), INTERLEAVED_ROWS));
+                                     rows_of(linears[0]), interleaved_rows(context)));
 }
 
 // ---- Merging ----
@@ -157,7 +161,7 @@ static qopt_quantized merge_weights(qopt_builder *b, const MlirOperation *linear
 
 static void merge(qopt_context *context, const MlirOperation *linears) {
   qopt_builder builder = qopt_builder_before(context, linears[0]), *b = &builder;
-  int64_t run = should_interleave(context, linears) ? INTERLEAVED_ROWS : 0;
+  int64_t run = should_interleave(context, linears) ? interleaved_rows(context) : 0;
   if (run)
     qopt_note_applied(context, "interleave-gate", linears[0]);
   MlirValue all =

@@ -147,7 +147,7 @@ qopt_status qopt_program_measure_error(qopt_program *program, const char *entry,
   QOPT_USE_DEFAULT_FLOAT_MODE();
   measurement m = {entry, inputs, num_inputs, originals, num_originals};
   qopt_program *graph;
-  if (program->context->gpu)
+  if (program->context->target->gpu)
     return qopt_fail(QOPT_UNSUPPORTED,
                      "an error report times its kernels on the CPU; leave out the GPU");
   QOPT_TRY(check_originals(&m));

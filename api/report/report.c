@@ -7,11 +7,6 @@
 #include <stdio.h>
 #include <string.h>
 
-qopt_label qopt_target_name(const qopt_program *program) {
-  return program->context->gpu ? qopt_labelf("sm_%d", program->context->gpu)
-                               : qopt_labelf("%s", qopt_isa_name(program->lowered.isa));
-}
-
 char *qopt_program_report(const qopt_program *program) {
   const qopt_lowered *lowered = &program->lowered;
   json_t *rewrites = json_array(), *note;
@@ -22,7 +17,7 @@ char *qopt_program_report(const qopt_program *program) {
     weight_bytes += lowered->weights[i].bytes;
 
   json_t *report = json_pack(
-      "{si ss so so sO sI}", "version", 1, "isa", qopt_target_name(program).text, "kernels",
+      "{si ss so so sO sI}", "version", 1, "isa", program->context->target->name, "kernels",
       lowered->kernels ? json_incref(lowered->kernels) : json_array(), "rewrites", rewrites,
       "fallbacks", program->context->fallbacks, "weight_bytes", (json_int_t)weight_bytes);
   char *text = json_dumps(report, JSON_INDENT(2));

@@ -82,7 +82,7 @@ static void convert(const aten_walk *walk, aten_node *n) {
 
   // The node's ops will follow this one, which nothing uses.
   MlirValue marker =
-      n->b->context->gpu ? qopt_splat(n->b, QOPT_F32, (qopt_shape){0}, 0) : QOPT_NO_VALUE;
+      n->b->context->target->gpu ? qopt_splat(n->b, QOPT_F32, (qopt_shape){0}, 0) : QOPT_NO_VALUE;
   MlirValue first = entry->convert(n);
   check_for_gpu(n, qopt_producer(marker));
   if (qopt_present(first))

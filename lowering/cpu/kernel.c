@@ -3,7 +3,6 @@
 #include "dialect/kernel.h"
 #include "lowering/cpu/sweep.h"
 #include "lowering/emit/formats.h"
-#include "runtime/kernels/matmul/matmul.h"
 
 /// What a qopt_epilogue_fn is told about its tile.
 enum { STRIDE, M_BEGIN, M_END, N_BEGIN, N_END, TILE_BOUNDS };
@@ -65,7 +64,7 @@ static void prefetch_columns(kernel_writer *w, qopt_emitter *e, MlirValue first)
   for (ptrdiff_t i = 0; i < arrlen(w->schedule.streams); i++) {
     qopt_stream stream = w->schedule.streams[i];
     emit_prefetch_elements(e, emit_parameter(e, stream.pointer), stream.format, first,
-                           QOPT_MATMUL_TILE_COLUMNS);
+                           (int)e->target->product_columns);
   }
 }
 
@@ -174,7 +173,7 @@ bool emit_kernel(const qopt_emitter *in_module, MlirOperation kernel, qopt_kerne
   w.num_pointers = w.num_arguments + qopt_num_operands(mlirBlockGetTerminator(body)) + 1;
   *code = (qopt_kernel_code){
       qopt_labelf("%s.%s", qopt_function_name(kernel), epilogue < 0 ? "task" : "tile")};
-  bool ok = qopt_schedule_kernel(kernel, false, &w.schedule);
+  bool ok = qopt_schedule_kernel(kernel, in_module->target, &w.schedule);
   if (ok) {
     qopt_schedule_sizes(kernel, &w.schedule, &w.sizes);
     ok = emit_rows_function(&w);
@@ -190,7 +189,7 @@ bool emit_kernel(const qopt_emitter *in_module, MlirOperation kernel, qopt_kerne
     code->tile_cost = qopt_dim_mul(w.schedule.row_cost, w.schedule.tile_rows);
     ptrdiff_t sweeps = arrlen(w.schedule.sweeps);
     code->description = qopt_labelf("generated row program, %td sweep%s, %s", sweeps,
-                                    sweeps == 1 ? "" : "s", qopt_isa_name(in_module->isa));
+                                    sweeps == 1 ? "" : "s", in_module->target->name);
   }
   qopt_schedule_free(&w.schedule);
   return ok;

@@ -3,14 +3,9 @@
 #include "lowering/emit/formats.h"
 #include "lowering/emit/reduce.h"
 
-/// Several registers at once hide latency, and narrow to bytes with fewer shuffles.
-int qopt_sweep_lanes(qopt_isa isa) {
-  return isa == QOPT_ISA_PORTABLE ? QOPT_MAX_LANES / 2 : QOPT_MAX_LANES;
-}
-
 /// The width for runs of `length` elements; 0 stands for long ones.
-static int lanes_for(qopt_isa isa, qopt_dim length) {
-  int lanes = qopt_sweep_lanes(isa);
+static int lanes_for(const qopt_target *target, qopt_dim length) {
+  int lanes = target->sweep_lanes;
   while (length != 0 && lanes / 2 >= length)
     lanes /= 2;
   bool half_fits = length > lanes && length < 8 * lanes && length % lanes == lanes / 2;
@@ -42,7 +37,7 @@ static qopt_range scale_range(qopt_emitter *e, qopt_range rows, qopt_dim length)
 static MlirValue first_lanes(qopt_emitter *e, MlirValue count, int lanes) {
   // With AVX-512, LLVM 22 turns a narrowing store under a constant mask of one lane into a scalar
   // store of the wide type, which runs past the buffer. So it must not see the count.
-  if (e->isa >= QOPT_ISA_AVX512)
+  if (e->target->has_mask_registers)
     count = emit_opaque(e, count);
   return emit_compare(e, QOPT_CMPI_LT, emit_lane_numbers(e, e->i32, lanes),
                       emit_splat(e, emit_resize(e, count, e->i32, false), lanes));
@@ -258,7 +253,7 @@ static MlirValue transposing_tree(qopt_emitter *e, MlirOperation reduce, MlirVal
 /// Along the last axis, each block leaves one register, and a tree finishes a group of them.
 static void reduce_blocks(sweeper *s, qopt_range blocks) {
   qopt_emitter *e = s->e;
-  int group = s->lanes < qopt_register_lanes(e->isa) ? s->lanes : qopt_register_lanes(e->isa);
+  int group = s->lanes < e->target->register_lanes ? s->lanes : e->target->register_lanes;
   ptrdiff_t count = arrlen(s->sweep->reduces);
   MlirValue *partials = NULL;
   for (ptrdiff_t i = 0; i < count; i++)
@@ -301,7 +296,7 @@ static void emit_reductions(sweeper *s, qopt_range rows) {
     line = qopt_dim_gcd(line, r->inner);
   else if (line == 0 || qopt_dim_divides(r->length, line))
     line = r->block;
-  s->lanes = lanes_for(e->isa, line);
+  s->lanes = lanes_for(e->target, line);
   for (ptrdiff_t i = 0; i < arrlen(s->sweep->reduces); i++)
     arrput(s->totals, emit_stack_slot(e, total_type(s, i, s->lanes), 1));
   plan_wide_totals(s, r->inner != 1 ? 1 : s->lanes);
@@ -317,9 +312,9 @@ static void emit_stores(sweeper *s, qopt_range rows) {
   const qopt_home *homes = s->p->schedule->homes;
   qopt_range range = scale_range(s->e, rows, homes[s->sweep->stores[0]].length);
   qopt_dim line = s->sweep->line;
-  s->lanes = lanes_for(s->e->isa, line                               ? line
-                                  : range.length == QOPT_DIM_INVALID ? 0
-                                                                     : range.length);
+  s->lanes = lanes_for(s->e->target, line                               ? line
+                                     : range.length == QOPT_DIM_INVALID ? 0
+                                                                        : range.length);
   for (ptrdiff_t i = 0; i < arrlen(s->sweep->stores); i++) {
     if (qopt_format_bits(qopt_home_format(&homes[s->sweep->stores[i]])) > 4)
       continue;

@@ -4,6 +4,3 @@
 #include "lowering/emit/pull.h"
 
 void emit_sweep(qopt_puller *p, const qopt_sweep *sweep, qopt_range rows);
-
-/// The most elements that a sweep handles in one step.
-int qopt_sweep_lanes(qopt_isa isa);

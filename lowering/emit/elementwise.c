@@ -3,25 +3,10 @@
 #include "dialect/constant.h"
 #include "lowering/emit/formats.h"
 #include "lowering/emit/transcendental.h"
-#include "lowering/gpu/casts.h"
+#include "lowering/target/hooks.h"
 
 #include <math.h>
 #include <string.h>
-
-/// A GPU has no libm, so its kernels call the functions in gpu/math.
-static MlirValue call_gpu_math(qopt_emitter *e, const char *name, const MlirValue *operands,
-                               int count) {
-  MlirValue results = operands[0], scalars[2];
-  for (int lane = 0; lane < lanes_of(results); lane++) {
-    for (int i = 0; i < count; i++)
-      scalars[i] = emit_as(e, "arith.extf", emit_lane(e, operands[i], lane), e->f64);
-    MlirValue result =
-        emit_runtime_call(e, qopt_labelf("qopt_math_%s", name).text, e->f64, scalars, count);
-    results =
-        emit_with_lane(e, results, lane, emit_as(e, "arith.truncf", result, element_of(results)));
-  }
-  return results;
-}
 
 /// Calls libm's f64 function for each lane, for the rarer functions and for f64 itself.
 static MlirValue call_libm(qopt_emitter *e, qopt_op_kind kind, const MlirValue *operands,
@@ -29,8 +14,9 @@ static MlirValue call_libm(qopt_emitter *e, qopt_op_kind kind, const MlirValue *
   const char *name = kind == QOPT_OP_POWF   ? "pow"
                      : kind == QOPT_OP_REMF ? "fmod"
                                             : qopt_op_describe(kind)->name + strlen("math.");
-  if (e->gpu)
-    return call_gpu_math(e, name, operands, count);
+  MlirValue own = QOPT_ASK_TARGET(e, call_math, name, operands, count);
+  if (qopt_present(own))
+    return own;
   int lanes = lanes_of(operands[0]);
   MlirValue slots[2], scalars[2], all = QOPT_NO_VALUE;
   for (int i = 0; i < count; i++) {
@@ -48,7 +34,7 @@ static MlirValue call_libm(qopt_emitter *e, qopt_op_kind kind, const MlirValue *
                  element_of(operands[0]));
 }
 
-/// SSE2 has no rounding instruction, but adding and subtracting a large number rounds.
+/// Adding and subtracting a large number rounds, on a target with no instruction for it.
 static MlirValue round_by_adding(qopt_emitter *e, MlirValue x) {
   MlirValue large = real_like(e, x, qopt_same(element_of(x), e->f32) ? 0x1p23 : 0x1p52);
   MlirValue a = emit_unary(e, "math.absf", x);
@@ -128,21 +114,14 @@ static MlirValue emit_arithmetic(qopt_emitter *e, MlirOperation op, const MlirVa
   }
 }
 
-/// A GPU multiplies two bf16 at once. Rounding the exact product gives the bits of rounding it
-/// through f32. Null unless both factors are at hand in that form.
-static MlirValue multiply_in_bf16(qopt_emitter *e, const MlirValue *operands) {
-  MlirValue x = qopt_gpu_widened_from(operands[0]), y = qopt_gpu_widened_from(operands[1]);
-  return qopt_present(x) && qopt_present(y) ? emit_gpu_widen(e, emit_mul(e, x, y)) : QOPT_NO_VALUE;
-}
-
 MlirValue emit_elementwise(qopt_emitter *e, MlirOperation op, const MlirValue *operands) {
   MlirValue x = operands[0];
   qopt_format from = qopt_format_of(qopt_operand(op, 0)), to = qopt_format_of(qopt_result(op));
   qopt_op_kind kind = qopt_kind(op);
-  if (kind == QOPT_OP_ROUNDEVEN && qopt_is_sse2(e))
+  if (kind == QOPT_OP_ROUNDEVEN && !e->target->has_rounding)
     return round_by_adding(e, x);
-  MlirValue product = e->gpu && kind == QOPT_OP_MULF && to == QOPT_BF16
-                          ? multiply_in_bf16(e, operands)
+  MlirValue product = kind == QOPT_OP_MULF && to == QOPT_BF16
+                          ? QOPT_ASK_TARGET(e, multiply_bf16, x, operands[1])
                           : QOPT_NO_VALUE;
   if (qopt_present(product))
     return product;

@@ -3,12 +3,12 @@
 
 enum { MAX_LANES = 128 };
 
-void emit_init(qopt_emitter *e, qopt_context *context, MlirOperation module, qopt_isa isa,
-               int *num_strings) {
+void emit_init(qopt_emitter *e, qopt_context *context, MlirOperation module,
+               const qopt_target *target, int *num_strings) {
   MlirContext mlir = context->mlir;
   *e = (qopt_emitter){
       .b = qopt_builder_at_end(context, qopt_body(module), mlirOperationGetLocation(module)),
-      .isa = isa,
+      .target = target,
       .i1 = mlirIntegerTypeGet(mlir, 1),
       .i8 = mlirIntegerTypeGet(mlir, 8),
       .i16 = mlirIntegerTypeGet(mlir, 16),

@@ -3,13 +3,11 @@
 #pragma once
 
 #include "dialect/function.h"
-#include "runtime/exec/cpu.h"
 
 typedef struct qopt_emitter {
   qopt_builder b;
-  qopt_isa isa;
-  int gpu; ///< While writing code for a GPU, its architecture, such as 90. Otherwise 0.
-  bool has_aligned_buffers; ///< On a GPU: every buffer starts at a multiple of 16 bytes.
+  const qopt_target *target; ///< That of the code being written. An entry's is always a CPU.
+  bool has_aligned_buffers;  ///< On a GPU: every buffer starts at a multiple of 16 bytes.
   MlirType i1, i8, i16, i32, i64, f32, f64, ptr;
   MlirBlock module, entry;               ///< Where globals and stack slots go.
   int *num_strings;                      ///< The module's count of them.
@@ -17,13 +15,8 @@ typedef struct qopt_emitter {
   MlirValue size_values[QOPT_MAX_SIZES]; ///< and their values.
 } qopt_emitter;
 
-void emit_init(qopt_emitter *e, qopt_context *context, MlirOperation module, qopt_isa isa,
-               int *num_strings);
-
-/// Whether the target lacks instructions for FMA, f16 and rounding to whole numbers.
-static inline bool qopt_is_sse2(const qopt_emitter *e) {
-  return !e->gpu && e->isa == QOPT_ISA_PORTABLE;
-}
+void emit_init(qopt_emitter *e, qopt_context *context, MlirOperation module,
+               const qopt_target *target, int *num_strings);
 
 // ---- Types ----
 
@@ -86,11 +79,6 @@ MlirValue emit_is_nan(qopt_emitter *e, MlirValue x);
 MlirValue emit_select(qopt_emitter *e, MlirValue condition, MlirValue x, MlirValue y);
 
 // ---- Lanes ----
-
-/// Of 32 bits each.
-static inline int qopt_register_lanes(qopt_isa isa) {
-  return isa >= QOPT_ISA_AVX512 ? 16 : isa >= QOPT_ISA_AVX2 ? 8 : 4;
-}
 
 MlirValue emit_splat(qopt_emitter *e, MlirValue scalar, int lanes);
 MlirValue emit_lane(qopt_emitter *e, MlirValue vector, int lane);

@@ -31,9 +31,8 @@ MlirValue emit_address(qopt_emitter *e, MlirValue base, MlirType element, MlirVa
                 {"rawConstantIndices", mlirDenseI32ArrayGet(e->b.mlir, 1, &is_an_operand)}});
 }
 
-/// x86 takes any address. A GPU needs each element at a multiple of its size.
 static int least_alignment(const qopt_emitter *e, MlirType type) {
-  if (!e->gpu)
+  if (!e->target->aligns_elements)
     return 1;
   return bytes_of_type(mlirTypeIsAVector(type) ? mlirShapedTypeGetElementType(type) : type);
 }

@@ -47,7 +47,7 @@ MlirValue *emit_call_addresses(qopt_entry_writer *w, MlirOperation call) {
 }
 
 static bool is_for_gpu(const qopt_entry_writer *w) {
-  return w->module->on_gpu.gpu;
+  return w->module->on_gpu.target;
 }
 
 /// Returns an array with the address of each slot.

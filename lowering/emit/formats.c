@@ -1,7 +1,6 @@
 #include "lowering/emit/formats.h"
 
-#include "lowering/gpu/casts.h"
-#include "lowering/target/x86.h"
+#include "lowering/target/hooks.h"
 
 #include <math.h>
 
@@ -58,7 +57,7 @@ static MlirValue limit_magnitude(qopt_emitter *e, MlirValue x, const qopt_format
   if (info->specials == QOPT_SPECIALS_NONE)
     finite_limit = wrap_nan ? info->max : 0;
 
-  if (wrap_nan && e->gpu) { // Its float instructions would replace the NaN's payload.
+  if (wrap_nan && e->target->replaces_nans) { // The NaN's payload decides its code.
     MlirValue bits = emit_with(e, "arith.andi", emit_reinterpret(e, x), F32_MAGNITUDE);
     return emit_select(e, emit_is_nan(e, x), bits,
                        emit_min(e, bits, int_like(e, bits, f32_bits(finite_limit))));
@@ -103,17 +102,17 @@ static MlirValue encode_by_rounding_bits(qopt_emitter *e, MlirValue x, qopt_form
 static MlirValue encode_float(qopt_emitter *e, MlirValue x, qopt_format format, bool saturate,
                               bool wrap_nan) {
   wrap_nan &= qopt_format_describe(format)->specials == QOPT_SPECIALS_NONE;
-  MlirValue on_gpu = emit_gpu_encode(e, x, format, saturate), all = QOPT_NO_VALUE;
-  if (!qopt_present(on_gpu))
+  MlirValue in_hardware = QOPT_ASK_TARGET(e, encode, x, format, saturate), all = QOPT_NO_VALUE;
+  if (!qopt_present(in_hardware))
     return encode_by_rounding_bits(e, x, format, saturate, wrap_nan);
   if (!wrap_nan)
-    return on_gpu;
-  MlirValue codes = emit_stack_slot(e, type_of(on_gpu), 1);
-  emit_store(e, on_gpu, codes, all);
+    return in_hardware;
+  MlirValue codes = emit_stack_slot(e, type_of(in_hardware), 1);
+  emit_store(e, in_hardware, codes, all);
   qopt_scope has_nan = emit_if(e, emit_any(e, emit_is_nan(e, x)));
   emit_store(e, encode_by_rounding_bits(e, x, format, saturate, wrap_nan), codes, all);
   emit_end(e, has_nan);
-  return emit_load(e, type_of(on_gpu), codes, all);
+  return emit_load(e, type_of(in_hardware), codes, all);
 }
 
 static MlirValue encode_e8m0(qopt_emitter *e, MlirValue x, bool saturate) {
@@ -129,9 +128,9 @@ static MlirValue encode_e8m0(qopt_emitter *e, MlirValue x, bool saturate) {
 // ---- Codes to f32 ----
 
 static MlirValue decode_float(qopt_emitter *e, MlirValue code, qopt_format format) {
-  MlirValue on_gpu = emit_gpu_decode(e, code, format);
-  if (qopt_present(on_gpu))
-    return on_gpu;
+  MlirValue in_hardware = QOPT_ASK_TARGET(e, decode, code, format);
+  if (qopt_present(in_hardware))
+    return in_hardware;
   const qopt_format_info *info = qopt_format_describe(format);
   int sign_bit = 1 << (info->bits - 1), one = 1 << info->mantissa_bits;
   MlirValue magnitude = emit_with(e, "arith.andi", code, sign_bit - 1);
@@ -168,22 +167,26 @@ static MlirValue decode_e8m0(qopt_emitter *e, MlirValue code) {
 // ---- 16-bit floats ----
 
 static MlirValue f16_to_f32(qopt_emitter *e, MlirValue code) {
-  if (qopt_is_sse2(e))
+  if (!e->target->has_f16_casts)
     return decode_float(e, emit_resize(e, code, e->i32, false), QOPT_F16);
   return emit_as(e, "arith.extf", emit_reinterpret(e, code), e->f32);
 }
 
 static MlirValue f32_to_f16(qopt_emitter *e, MlirValue x) {
-  if (qopt_is_sse2(e))
+  if (!e->target->has_f16_casts)
     return emit_resize(e, encode_float(e, x, QOPT_F16, false, false), e->i16, false);
   return emit_reinterpret(e, emit_as(e, "arith.truncf", x, mlirF16TypeGet(e->b.mlir)));
 }
 
-/// On a CPU this is right for any number, and for a NaN whose low 16 bits are zero. A GPU makes
-/// other NaNs, but its cast is right for everything.
+static bool has_bf16_casts(const qopt_emitter *e) {
+  return e->target->hooks->widen_bf16;
+}
+
+/// The integer arithmetic is right for any number, and for a NaN whose low 16 bits are zero.
 static MlirValue round_to_bf16(qopt_emitter *e, MlirValue x) {
-  if (e->gpu)
-    return emit_gpu_widen(e, emit_as(e, "arith.truncf", x, mlirBF16TypeGet(e->b.mlir)));
+  if (has_bf16_casts(e))
+    return e->target->hooks->widen_bf16(e,
+                                        emit_as(e, "arith.truncf", x, mlirBF16TypeGet(e->b.mlir)));
   return emit_reinterpret(
       e, emit_with(e, "arith.andi", add_rounding(e, emit_reinterpret(e, x), 16), 0xFFFF0000));
 }
@@ -197,19 +200,20 @@ MlirValue emit_from_memory(qopt_emitter *e, MlirValue stored, qopt_format format
     return f16_to_f32(e, stored);
   if (qopt_format_bits(format) >= 32)
     return stored;
-  if (format == QOPT_BF16 && e->gpu)
-    return emit_gpu_widen(e, emit_as(e, "arith.bitcast", stored, mlirBF16TypeGet(e->b.mlir)));
+  if (format == QOPT_BF16 && has_bf16_casts(e))
+    return e->target->hooks->widen_bf16(
+        e, emit_as(e, "arith.bitcast", stored, mlirBF16TypeGet(e->b.mlir)));
   MlirValue wide = emit_resize(e, stored, e->i32, false);
   if (format == QOPT_BF16)
     return emit_reinterpret(e, emit_with(e, "arith.shli", wide, 16));
   return emit_narrow(e, wide, format);
 }
 
-/// AVX-512 takes them from two registers in one permute, where LLVM would truncate each register
-/// and then join them.
+/// The upper 16 bits of each lane. One permute can take them from two registers, where LLVM would
+/// truncate each register and then join them.
 static MlirValue upper_halves(qopt_emitter *e, MlirValue x) {
   int lanes = lanes_of(x);
-  if (lanes != 32 || e->isa < QOPT_ISA_AVX512)
+  if (lanes != 32 || !e->target->has_word_permutes)
     return emit_resize(e, emit_with(e, "arith.shrui", x, 16), e->i16, false);
   MlirValue halves = emit_bits_as(e, x, vector_of(e->i16, 2 * lanes));
   return emit_take_lanes(e, halves, halves, 1, 2, lanes);
@@ -219,8 +223,8 @@ MlirValue emit_to_memory(qopt_emitter *e, MlirValue x, qopt_format format) {
   if (format == QOPT_F16)
     return f32_to_f16(e, x);
   if (format == QOPT_BF16)
-    return e->gpu ? emit_reinterpret(e, emit_gpu_narrow(e, x))
-                  : upper_halves(e, emit_reinterpret(e, x));
+    return has_bf16_casts(e) ? emit_reinterpret(e, e->target->hooks->narrow_bf16(e, x))
+                             : upper_halves(e, emit_reinterpret(e, x));
   if (format == QOPT_I4)
     x = emit_with(e, "arith.andi", x, 0xF);
   return is_float(x) ? x : emit_resize(e, x, memory_type(e, format), false);
@@ -250,13 +254,9 @@ MlirValue emit_narrow(qopt_emitter *e, MlirValue x, qopt_format format) {
 
 static MlirValue float_to_int(qopt_emitter *e, MlirValue x, qopt_format to) {
   bool is_wide = to == QOPT_I64;
-  if (!e->gpu && !is_wide && qopt_same(element_of(x), e->f32) && lanes_of(x) >= 4) {
-    MlirOperation source = qopt_producer(x); // On vectors, which qopt_kind does not know.
-    bool is_rounded =
-        qopt_present(source) && qopt_kind_named(qopt_op_name(source)) == QOPT_OP_ROUNDEVEN;
-    return emit_narrow(
-        e, is_rounded ? emit_x86_round(e, qopt_operand(source, 0)) : emit_x86_truncate(e, x), to);
-  }
+  MlirValue in_hardware = is_wide ? QOPT_NO_VALUE : QOPT_ASK_TARGET(e, to_i32, x);
+  if (qopt_present(in_hardware))
+    return emit_narrow(e, in_hardware, to);
   MlirValue fits = emit_compare(e, QOPT_CMPF_LT, emit_unary(e, "math.absf", x),
                                 real_like(e, x, is_wide ? 0x1p63 : 0x1p31));
   MlirValue whole = emit_as(e, "arith.fptosi", x, register_type(e, to));
@@ -278,7 +278,7 @@ static MlirValue float_to_float(qopt_emitter *e, MlirValue x, qopt_format from, 
                            : encode_float(e, x, to, saturate, wrap_nan);
   if (qopt_format_contains(to, from))
     return x;
-  if (to == QOPT_BF16 && qopt_format_is_float(from) && !e->gpu)
+  if (to == QOPT_BF16 && qopt_format_is_float(from) && !has_bf16_casts(e))
     return emit_select(e, emit_is_nan(e, x), real_like(e, x, NAN), round_to_bf16(e, x));
   return emit_narrow(e, x, to);
 }

@@ -1,7 +1,7 @@
 #include "lowering/emit/position.h"
 
 #include "lowering/emit/formats.h"
-#include "lowering/gpu/casts.h"
+#include "lowering/target/hooks.h"
 #include "runtime/memory.h"
 
 static MlirValue dim_like(qopt_emitter *e, MlirValue like, qopt_dim dim) {
@@ -187,8 +187,9 @@ MlirValue emit_load_at(qopt_emitter *e, MlirValue buffer, qopt_format format,
 static void store_nibbles(qopt_emitter *e, MlirValue codes, MlirValue buffer,
                           const qopt_position *at) {
   MlirValue address = emit_address(e, buffer, e->i8, emit_index_div(e, at->first, 2));
-  if (starts_bytes(at) && is_aligned_in_memory(e, at)) {
-    emit_store_aligned(e, emit_gpu_pack_nibbles(e, emit_resize(e, codes, e->i32, false)), address);
+  if (starts_bytes(at) && is_aligned_in_memory(e, at) && e->target->hooks->pack_nibbles) {
+    emit_store_aligned(e, e->target->hooks->pack_nibbles(e, emit_resize(e, codes, e->i32, false)),
+                       address);
     return;
   }
   if (starts_bytes(at)) {

@@ -3,7 +3,7 @@
 #include "dialect/constant.h"
 #include "lowering/emit/elementwise.h"
 #include "lowering/emit/formats.h"
-#include "lowering/gpu/nvvm.h"
+#include "lowering/target/hooks.h"
 
 typedef struct qopt_pulled pulled;
 
@@ -131,8 +131,8 @@ static MlirValue check_indices(qopt_puller *p, MlirOperation op, MlirValue indic
       e, emit_compare(e, QOPT_CMPI_UNSIGNED_GE, indices, dim_like(e, indices, limit)), mask);
   MlirValue any_bad = emit_any(e, is_bad);
   qopt_scope report = emit_if(e, any_bad);
-  if (e->gpu)
-    emit_assertion_failure(
+  if (e->target->hooks->stop_kernel)
+    e->target->hooks->stop_kernel(
         e,
         emit_string(e, qopt_labelf("an index is not in [0, %s)", qopt_print_dim(limit).text).text),
         emit_string(e, qopt_print_location(mlirOperationGetLocation(op)).text));

@@ -21,8 +21,8 @@ MlirValue emit_combine(qopt_emitter *e, MlirOperation reduce, MlirValue x, MlirV
   qopt_reduce_kind kind = qopt_reduce_kind_of(reduce);
   if (kind == QOPT_SUM)
     return emit_add(e, x, y);
-  // Magnitudes order as integers, with NaN above Inf. On a CPU that saves handling the NaN.
-  if (kind == QOPT_ABSMAX && !e->gpu)
+  // Magnitudes order as integers, with NaN above Inf. That saves handling the NaN.
+  if (kind == QOPT_ABSMAX && !e->target->has_nan_maximum)
     return emit_reinterpret(e, emit_max(e, emit_reinterpret(e, x), emit_reinterpret(e, y)));
   if (is_float(x))
     return emit_binary(e, kind == QOPT_MIN ? "arith.minimumf" : "arith.maximumf", x, y);

@@ -1,13 +1,13 @@
 // The polynomials are minimax fits on the ranges given, highest degree first.
 #include "lowering/emit/transcendental.h"
 
-#include "lowering/target/x86.h"
+#include "lowering/target/hooks.h"
 #include "runtime/status.h"
 
 #include <math.h>
 
 static MlirValue multiply_add(qopt_emitter *e, MlirValue x, MlirValue y, MlirValue z) {
-  if (qopt_is_sse2(e))
+  if (!e->target->has_fma)
     return emit_add(e, emit_mul(e, x, y), z);
   return qopt_build(&e->b, "math.fma", QOPT_OPERANDS(x, y, z), QOPT_RESULT(type_of(x)));
 }
@@ -37,8 +37,9 @@ static MlirValue scaled_exp(qopt_emitter *e, MlirValue r, MlirValue shifted) {
   MlirValue small =
       multiply_add(e, polynomial(e, r, series, QOPT_COUNT(series)), emit_mul(e, r, r), r);
   MlirValue result = emit_add(e, small, real_like(e, r, 1));
-  if (e->isa >= QOPT_ISA_AVX512 && lanes_of(r) >= 16)
-    return emit_x86_scale(e, result, emit_sub(e, shifted, real_like(e, r, rounder)));
+  MlirValue scaled = QOPT_ASK_TARGET(e, scale, result, shifted, rounder);
+  if (qopt_present(scaled))
+    return scaled;
 
   // In two halves, so that each is a normal number and the result may be subnormal or Inf.
   MlirValue biased = emit_with(e, "arith.subi", emit_reinterpret(e, shifted), 0x4B400000 - 2 * 127);

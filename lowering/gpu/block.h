@@ -3,6 +3,8 @@
 
 #include "lowering/plan/schedule.h"
 
+/// A block of GPU threads is best with about this many elements.
+enum { QOPT_GPU_TILE_ELEMENTS = 8192 };
 enum { QOPT_GPU_LANES = 8 }; ///< A thread takes at most this many neighbouring elements at once.
 
 /// Where a home that is no result lies.

@@ -10,11 +10,11 @@ enum { FIRST_WITH_FP8 = 89, FIRST_WITH_FP4 = 100 };
 
 static const char *name_of_pair(const qopt_emitter *e, qopt_format format) {
   if (format == QOPT_E2M1)
-    return e->gpu >= FIRST_WITH_FP4 ? "e2m1x2" : NULL;
-  return e->gpu < FIRST_WITH_FP8 ? NULL
-         : format == QOPT_E4M3   ? "e4m3x2"
-         : format == QOPT_E5M2   ? "e5m2x2"
-                                 : NULL;
+    return e->target->gpu >= FIRST_WITH_FP4 ? "e2m1x2" : NULL;
+  return e->target->gpu < FIRST_WITH_FP8 ? NULL
+         : format == QOPT_E4M3           ? "e4m3x2"
+         : format == QOPT_E5M2           ? "e5m2x2"
+                                         : NULL;
 }
 
 static MlirValue in_pairs(qopt_emitter *e, MlirValue x) {
@@ -65,7 +65,7 @@ static MlirValue encode_e2m1(qopt_emitter *e, MlirValue x) {
 MlirValue emit_gpu_encode(qopt_emitter *e, MlirValue x, qopt_format format, bool saturate) {
   const char *pair = name_of_pair(e, format);
   if (!pair)
-    return e->gpu && format == QOPT_E2M1 ? encode_e2m1(e, x) : QOPT_NO_VALUE;
+    return format == QOPT_E2M1 ? encode_e2m1(e, x) : QOPT_NO_VALUE;
   MlirValue code = encode_pairs(e, x, format, pair);
   if (saturate || format == QOPT_E2M1)
     return code;

@@ -6,12 +6,13 @@
 void qopt_begin_gpu_module(qopt_module_writer *module) {
   qopt_emitter *host = &module->e;
   MlirOperation kernels = qopt_build_op(
-      &host->b, &(qopt_op_spec){"builtin.module", .num_regions = 1,
-                                .attrs = {{QOPT_GPU_MODULE,
-                                           qopt_int_attr(host->b.mlir, host->b.context->gpu)}}});
+      &host->b,
+      &(qopt_op_spec){
+          "builtin.module", .num_regions = 1,
+          .attrs = {{QOPT_GPU_MODULE, qopt_int_attr(host->b.mlir, host->b.context->target->gpu)}}});
   qopt_add_block(kernels, 0, NULL, 0);
-  emit_init(&module->on_gpu, host->b.context, kernels, QOPT_ISA_PORTABLE, &module->num_strings);
-  module->on_gpu.gpu = host->b.context->gpu;
+  emit_init(&module->on_gpu, host->b.context, kernels, host->b.context->target,
+            &module->num_strings);
   emit_shared_memory_declaration(&module->on_gpu);
 }
 

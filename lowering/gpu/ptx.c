@@ -5,26 +5,17 @@
 
 #include <llvm-c/IRReader.h>
 #include <llvm-c/Linker.h>
-#include <llvm-c/Target.h>
-#include <pthread.h>
 #include <string.h>
 
 /// The LLVM IR of gpu/math/math.c.
 extern const char qopt_gpu_math_text[];
 
-static const char triple[] = "nvptx64-nvidia-cuda", math_prefix[] = "qopt_math_";
+static const char math_prefix[] = "qopt_math_";
 
 /// A thread's vectors are only a way to write several scalars, so they go before the usual passes.
 static const char optimizations[] =
     "function(sroa,early-cse,instcombine<no-verify-fixpoint>,scalarize-masked-mem-intrin,"
     "scalarizer<min-bits=32>),default<O2>";
-
-static void initialize(void) {
-  LLVMInitializeNVPTXTargetInfo();
-  LLVMInitializeNVPTXTarget();
-  LLVMInitializeNVPTXTargetMC();
-  LLVMInitializeNVPTXAsmPrinter();
-}
 
 static bool is_math_function(LLVMValueRef function) {
   size_t length;
@@ -55,21 +46,15 @@ static qopt_status link_math_functions(LLVMModuleRef llvm) {
   return QOPT_OK;
 }
 
-qopt_status qopt_generate_ptx(MlirOperation module, LLVMMemoryBufferRef *ptx) {
+qopt_status qopt_generate_ptx(MlirOperation module, const qopt_target *target,
+                              LLVMMemoryBufferRef *ptx) {
   MlirOperation kernels = QOPT_NO_OP;
   QOPT_EACH_OP(op, qopt_body(module))
     kernels = qopt_has_attr(op, QOPT_GPU_MODULE) ? op : kernels;
   if (!qopt_present(kernels))
     return qopt_fail(QOPT_INVALID_ARGUMENT, "only a program compiled for a GPU has PTX");
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, initialize);
-
-  // The FP4 casts belong to sm_100's family, which takes PTX 8.8. The others need only CUDA 12.1.
-  int gpu = (int)qopt_int_of(kernels, QOPT_GPU_MODULE, 0);
   qopt_llvm llvm;
-  qopt_status status = qopt_llvm_begin(&llvm, kernels, triple,
-                                       qopt_labelf("sm_%d%s", gpu, gpu == 100 ? "f" : "").text,
-                                       gpu == 100 ? "+ptx88" : "+ptx81");
+  qopt_status status = qopt_llvm_begin(&llvm, kernels, target);
   if (status == QOPT_OK)
     status = link_math_functions(llvm.module);
   if (status == QOPT_OK)

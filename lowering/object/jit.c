@@ -1,5 +1,6 @@
 // Running generated code in this process, on LLVM's ORC.
 #include "lowering/object/native.h"
+#include "lowering/target/hooks.h"
 #include "runtime/status.h"
 
 #include <dlfcn.h>
@@ -44,8 +45,8 @@ static void release(const qopt_module *released) {
   free(module);
 }
 
-static qopt_status start_jit(jit_module *module) {
-  qopt_initialize_llvm();
+static qopt_status start_jit(jit_module *module, const qopt_target *host) {
+  host->hooks->initialize_llvm();
   QOPT_TRY(check(LLVMOrcCreateLLJIT(&module->jit, NULL)));
   // The runtime may have been loaded privately, so the process's own symbols are not enough.
   LLVMOrcDefinitionGeneratorRef runtime;
@@ -61,7 +62,7 @@ static qopt_status link_entries(jit_module *module, const qopt_lowered *lowered,
   LLVMOrcExecutorAddress address = 0;
   QOPT_TRY(check(
       LLVMOrcLLJITAddObjectFile(module->jit, LLVMOrcLLJITGetMainJITDylib(module->jit), object)));
-  if (lowered->gpu)
+  if (lowered->target->gpu)
     QOPT_TRY(check(LLVMOrcLLJITLookup(module->jit, &address, QOPT_GPU_CODE_SYMBOL)));
   module->module.gpu = (qopt_gpu_code *)(uintptr_t)address;
   for (int i = 0; i < arrlen(interface->entries); i++) {
@@ -78,7 +79,7 @@ qopt_status qopt_load_object(qopt_context *context, const qopt_lowered *lowered,
                              const qopt_module **result) {
   jit_module *module = calloc(1, sizeof *module);
   qopt_status status = module && (module->report = strdup(report))
-                           ? start_jit(module)
+                           ? start_jit(module, qopt_host_of(lowered->target))
                            : qopt_fail(QOPT_OUT_OF_MEMORY, "out of memory");
   if (status == QOPT_OK && module)
     status = link_entries(module, lowered, object);
@@ -94,7 +95,7 @@ qopt_status qopt_load_object(qopt_context *context, const qopt_lowered *lowered,
   for (ptrdiff_t i = 0; i < arrlen(lowered->weights); i++)
     arrput(module->weights, lowered->weights[i].data);
   module->module = (qopt_module){qopt_module_version(lowered),
-                                 lowered->isa,
+                                 lowered->target->isa,
                                  module->report,
                                  arrlen(module->entries),
                                  module->entries,

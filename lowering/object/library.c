@@ -101,7 +101,7 @@ void qopt_describe_gpu_code(LLVMModuleRef llvm, const qopt_lowered *lowered,
       LLVMConstStringInContext2(w->context, LLVMGetBufferStart(ptx), LLVMGetBufferSize(ptx), false);
   LLVMValueRef code = global(
       w,
-      RECORD(w, word(w, lowered->gpu), global(w, source, 1), word(w, num_kernels),
+      RECORD(w, word(w, lowered->target->gpu), global(w, source, 1), word(w, num_kernels),
              bytes(w, lowered->gpu_kernels, num_kernels * sizeof(qopt_gpu_kernel), sizeof(int64_t)),
              word(w, arrlen(weight_bytes)), words(w, weight_bytes, arrlen(weight_bytes)),
              LLVMConstNull(w->ptr), word(w, 0)),
@@ -141,8 +141,8 @@ void qopt_describe_library(LLVMModuleRef llvm, const qopt_lowered *lowered,
                            const qopt_library_parts *library, qopt_code_kind kind) {
   writer writing = writer_for(llvm), *w = &writing;
   LLVMValueRef null = LLVMConstNull(w->ptr), zero = word(w, 0);
-  LLVMValueRef gpu = lowered->gpu ? LLVMGetNamedGlobal(llvm, QOPT_GPU_CODE_SYMBOL) : null;
-  if (lowered->gpu)
+  LLVMValueRef gpu = lowered->target->gpu ? LLVMGetNamedGlobal(llvm, QOPT_GPU_CODE_SYMBOL) : null;
+  if (lowered->target->gpu)
     LLVMSetLinkage(gpu, LLVMPrivateLinkage);
   // The entries point back at the module, so it exists before its contents do.
   LLVMValueRef module =
@@ -154,9 +154,9 @@ void qopt_describe_library(LLVMModuleRef llvm, const qopt_lowered *lowered,
   for (int i = 0; i < arrlen(lowered->interface->entries); i++)
     arrput(entries, describe_entry(w, module, lowered->interface, i));
   LLVMValueRef count = word(w, arrlen(entries));
-  LLVMSetInitializer(module, RECORD(w, word(w, qopt_module_version(lowered)), word(w, lowered->isa),
-                                    text(w, library->report), count, table(w, entries),
-                                    table(w, weights), null, gpu));
+  LLVMSetInitializer(module, RECORD(w, word(w, qopt_module_version(lowered)),
+                                    word(w, lowered->target->isa), text(w, library->report), count,
+                                    table(w, entries), table(w, weights), null, gpu));
 
   add_getter(w, library->name, module);
   // Weak, so that several objects can be linked into one program.

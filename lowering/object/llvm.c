@@ -1,5 +1,6 @@
 #include "lowering/object/llvm.h"
 
+#include "lowering/target/hooks.h"
 #include "runtime/status.h"
 
 #include <llvm-c/Transforms/PassBuilder.h>
@@ -12,20 +13,21 @@ qopt_status qopt_llvm_failure(char *message) {
   return status;
 }
 
-qopt_status qopt_llvm_begin(qopt_llvm *llvm, MlirOperation module, const char *triple,
-                            const char *cpu, const char *features) {
+qopt_status qopt_llvm_begin(qopt_llvm *llvm, MlirOperation module, const qopt_target *target) {
   *llvm = (qopt_llvm){.context = LLVMContextCreate()};
-  LLVMTargetRef target;
+  target->hooks->initialize_llvm();
+  LLVMTargetRef back_end;
   char *message = NULL;
-  if (LLVMGetTargetFromTriple(triple, &target, &message))
+  if (LLVMGetTargetFromTriple(target->triple, &back_end, &message))
     return qopt_llvm_failure(message);
-  llvm->machine = LLVMCreateTargetMachine(target, triple, cpu, features, LLVMCodeGenLevelDefault,
-                                          LLVMRelocPIC, LLVMCodeModelSmall);
+  llvm->machine =
+      LLVMCreateTargetMachine(back_end, target->triple, target->cpu, target->features,
+                              LLVMCodeGenLevelDefault, LLVMRelocPIC, LLVMCodeModelSmall);
   mlirRegisterAllLLVMTranslations(mlirOperationGetContext(module));
   llvm->module = mlirTranslateModuleToLLVMIR(module, llvm->context);
   if (!llvm->module)
     return qopt_fail(QOPT_INTERNAL_ERROR, "some ops were left unlowered");
-  LLVMSetTarget(llvm->module, triple);
+  LLVMSetTarget(llvm->module, target->triple);
   LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(llvm->machine);
   LLVMSetModuleDataLayout(llvm->module, layout);
   LLVMDisposeTargetData(layout);

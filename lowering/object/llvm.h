@@ -1,5 +1,7 @@
-// One module on its way through LLVM, for any target whose back end has been initialised.
+// One module on its way through LLVM, for any target.
 #pragma once
+
+#include "dialect/target.h"
 
 #include <llvm-c/Core.h>
 #include <llvm-c/TargetMachine.h>
@@ -13,8 +15,8 @@ typedef struct qopt_llvm {
 } qopt_llvm;
 
 /// Translates a module of the LLVM dialect. Call qopt_llvm_end even after a failure.
-QOPT_MUST_USE qopt_status qopt_llvm_begin(qopt_llvm *llvm, MlirOperation module, const char *triple,
-                                          const char *cpu, const char *features);
+QOPT_MUST_USE qopt_status qopt_llvm_begin(qopt_llvm *llvm, MlirOperation module,
+                                          const qopt_target *target);
 QOPT_MUST_USE qopt_status qopt_llvm_optimize(qopt_llvm *llvm, const char *passes);
 /// The caller disposes of `*code`.
 QOPT_MUST_USE qopt_status qopt_llvm_emit(qopt_llvm *llvm, LLVMCodeGenFileType type,

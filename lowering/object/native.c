@@ -4,11 +4,7 @@
 #include "lowering/object/llvm.h"
 #include "runtime/status.h"
 
-#include <llvm-c/Target.h>
-#include <pthread.h>
 #include <string.h>
-
-static const char triple[] = "x86_64-pc-linux-gnu";
 
 /// Kernels arrive vectorised, so LLVM has only to tidy them: hoist, simplify, unroll short loops.
 static const char optimizations[] =
@@ -16,29 +12,6 @@ static const char optimizations[] =
     "loop-mssa(loop-rotate,licm),loop(indvars,loop-deletion,loop-unroll-full),sroa,early-cse<"
     "memssa>,"
     "vector-combine,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
-
-static void initialize(void) {
-  LLVMInitializeX86TargetInfo();
-  LLVMInitializeX86Target();
-  LLVMInitializeX86TargetMC();
-  LLVMInitializeX86AsmPrinter();
-  LLVMInitializeX86AsmParser();
-}
-
-void qopt_initialize_llvm(void) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, initialize);
-}
-
-/// Exactly what runtime/exec/cpu.c checks for each level.
-static const char *features_of(qopt_isa isa) {
-#define AVX2 "+avx2,+fma,+f16c"
-#define AVX512 AVX2 ",+avx512f,+avx512bw,+avx512dq,+avx512vl"
-  return isa >= QOPT_ISA_AVX512_BF16 ? AVX512 ",+avx512vbmi"
-         : isa >= QOPT_ISA_AVX512    ? AVX512
-         : isa >= QOPT_ISA_AVX2      ? AVX2
-                                     : "";
-}
 
 static void tune_for_any_cpu(LLVMModuleRef llvm) {
   LLVMAttributeRef tuning =
@@ -51,7 +24,7 @@ static void tune_for_any_cpu(LLVMModuleRef llvm) {
 static qopt_status add_gpu_code(LLVMModuleRef llvm, MlirOperation module,
                                 const qopt_lowered *lowered) {
   LLVMMemoryBufferRef ptx;
-  QOPT_TRY(qopt_generate_ptx(module, &ptx));
+  QOPT_TRY(qopt_generate_ptx(module, lowered->target, &ptx));
   qopt_describe_gpu_code(llvm, lowered, ptx);
   LLVMDisposeMemoryBuffer(ptx);
   return QOPT_OK;
@@ -60,10 +33,10 @@ static qopt_status add_gpu_code(LLVMModuleRef llvm, MlirOperation module,
 static qopt_status compile(qopt_llvm *llvm, MlirOperation module, const qopt_lowered *lowered,
                            const qopt_library_parts *library, qopt_code_kind kind,
                            LLVMMemoryBufferRef *code) {
-  QOPT_TRY(qopt_llvm_begin(llvm, module, triple, "x86-64", features_of(lowered->isa)));
+  QOPT_TRY(qopt_llvm_begin(llvm, module, qopt_host_of(lowered->target)));
   tune_for_any_cpu(llvm->module);
   QOPT_TRY(qopt_llvm_optimize(llvm, optimizations));
-  if (lowered->gpu)
+  if (lowered->target->gpu)
     QOPT_TRY(add_gpu_code(llvm->module, module, lowered));
   if (library)
     qopt_describe_library(llvm->module, lowered, library, kind);
@@ -79,8 +52,7 @@ qopt_status qopt_generate_code(MlirOperation module, const qopt_lowered *lowered
                                const qopt_library_parts *library, qopt_code_kind kind,
                                LLVMMemoryBufferRef *code) {
   if (kind == QOPT_CODE_PTX)
-    return qopt_generate_ptx(module, code);
-  qopt_initialize_llvm();
+    return qopt_generate_ptx(module, lowered->target, code);
   qopt_llvm llvm;
   qopt_status status = compile(&llvm, module, lowered, library, kind, code);
   qopt_llvm_end(&llvm);

@@ -42,5 +42,3 @@ QOPT_MUST_USE qopt_status qopt_load_object(qopt_context *context, const qopt_low
 
 /// The file that this process loaded libqopt_runtime from.
 const char *qopt_runtime_path(void);
-/// Readies LLVM's x86 back end. Safe to repeat.
-void qopt_initialize_llvm(void);

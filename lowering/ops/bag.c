@@ -39,7 +39,7 @@ void emit_embedding_bag(qopt_entry_writer *w, MlirOperation op) {
                                QOPT_VALUES(emit_words(e, fields, QOPT_WORDS(qopt_bag)),
                                            emit_words(e, data, QOPT_WORDS(qopt_bag_data)),
                                            emit_tensor_address(w, qopt_result(op)))));
-  qopt_label impl = qopt_labelf("%s, %s table", qopt_bag_describe(e->isa),
+  qopt_label impl = qopt_labelf("%s, %s table", qopt_bag_describe(e->target->isa),
                                 qopt_format_name((qopt_format)bag.format));
   json_array_append_new(qopt_report_launch(w, "embedding_bag", "gather", impl.text),
                         json_string(qopt_op_name(op)));

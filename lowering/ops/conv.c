@@ -45,7 +45,7 @@ void emit_conv(qopt_entry_writer *w, MlirOperation op) {
                                QOPT_VALUES(emit_words(e, words, QOPT_WORDS(qopt_conv_call)))));
 
   MlirOperation epilogue = qopt_epilogue_call(qopt_result(op));
-  qopt_conv_describe(&conv, e->isa, impl.text, sizeof impl.text);
+  qopt_conv_describe(&conv, e->target->isa, impl.text, sizeof impl.text);
   json_t *ops = qopt_report_product(w, op, "conv", impl.text, is_packed);
   if (qopt_present(epilogue)) {
     emit_fault_check(w, epilogue);

@@ -74,7 +74,7 @@ static void report(qopt_entry_writer *w, MlirOperation linear, const MlirOperati
                    const qopt_matmul *matmul, qopt_dim m, bool is_packed) {
   qopt_label impl;
   qopt_matmul typical = qopt_typical_matmul(matmul);
-  qopt_matmul_describe(&typical, w->e.isa, qopt_dim_is_static(m) ? m : -1, impl.text,
+  qopt_matmul_describe(&typical, w->e.target->isa, qopt_dim_is_static(m) ? m : -1, impl.text,
                        sizeof impl.text);
   json_t *ops = qopt_report_product(w, linear, "matmul", impl.text, is_packed);
   for (ptrdiff_t i = 0; i < arrlen(parts); i++)

@@ -48,7 +48,7 @@ void emit_attention(qopt_entry_writer *w, MlirOperation op) {
              emit_runtime_call(e, "qopt_attention_run", e->i32,
                                QOPT_VALUES(emit_words(e, words, QOPT_WORDS(qopt_attention_call)),
                                            emit_tensor_address(w, qopt_result(op)))));
-  report(w, op, "attention", qopt_attention_describe(&call, e->isa));
+  report(w, op, "attention", qopt_attention_describe(&call, e->target->isa));
 }
 
 /// The result as [outer, length, inner] around the op's axis.

@@ -2,13 +2,10 @@
 
 #include "dialect/kernel.h"
 #include "lowering/emit/position.h"
-#include "runtime/kernels/matmul/matmul.h"
 
 enum {
-  TILE_ELEMENTS = 4096,          ///< A tile's longest value, in f32, takes a third of L1.
-  CACHED_ELEMENTS = 1 << 15,     ///< A smaller tensor is likely to be in L2,
-  STREAMED_ELEMENTS = 1 << 19,   ///< and one of this size unlikely.
-  GPU_SPILL_ELEMENTS = 20 << 10, ///< This many f32 still fit in shared memory.
+  CACHED_ELEMENTS = 1 << 15,   ///< A smaller tensor is likely to be in L2,
+  STREAMED_ELEMENTS = 1 << 19, ///< and one of this size unlikely.
   SPILL_COST = 6,       ///< Above this, storing and reloading a value beats computing it again.
   COLUMNS_PER_TILE = 64 ///< Of a reduction along an outer axis.
 };
@@ -31,7 +28,7 @@ typedef struct planner {
   MlirOperation *ops; ///< Without the return.
   node *nodes;        ///< stb_ds map from values.
   MlirValue product;  ///< The argument whose epilogue the kernel is, or null.
-  bool is_for_gpu;
+  const qopt_target *target;
   int64_t scratch;
 } planner;
 
@@ -129,8 +126,7 @@ static bool is_computed(MlirValue value) {
 
 /// Reductions must be stored. So is what a broadcast would otherwise compute many times over.
 static bool store_reductions_and_scales(planner *p) {
-  // A CPU's scratch is on the stack. A GPU's goes to the workspace if it is large.
-  int64_t limit = p->is_for_gpu ? QOPT_MAX_ELEMENTS : 4 * QOPT_MAX_ROW_SCRATCH;
+  int64_t limit = p->target->reduction_scratch;
   for (ptrdiff_t i = arrlen(p->ops) - 1; i >= 0; i--) {
     MlirOperation op = p->ops[i];
     node *result = node_of(p, qopt_result(op));
@@ -145,7 +141,7 @@ static bool store_reductions_and_scales(planner *p) {
       node_of(p, qopt_operand(op, k))->is_local = true;
       MlirValue source = qopt_skip_reshapes(qopt_operand(op, k));
       if (qopt_kind(op) == QOPT_OP_BROADCAST && is_computed(source))
-        try_scratch(p, source, QOPT_MAX_ROW_SCRATCH);
+        try_scratch(p, source, p->target->row_scratch);
     }
   }
   return true;
@@ -181,7 +177,7 @@ static uint64_t phase_bit(int phase) {
 
 /// Stores the last costly value on each path that several phases need.
 static void spill_shared_values(planner *p) {
-  int64_t limit = p->is_for_gpu ? GPU_SPILL_ELEMENTS : QOPT_MAX_ROW_SCRATCH;
+  int64_t limit = p->target->spill_scratch;
   for (ptrdiff_t i = arrlen(p->ops) - 1; i >= 0; i--) {
     MlirOperation op = p->ops[i];
     node *result = node_of(p, qopt_result(op));
@@ -291,14 +287,14 @@ int64_t qopt_least_tile_rows(const qopt_schedule *s, int columns) {
 static void choose_tile(planner *p) {
   qopt_schedule *s = p->schedule;
   qopt_dim longest = s->longest;
-  int64_t limit = TILE_ELEMENTS;
+  int64_t limit = p->target->tile_elements;
   if (qopt_present(p->product)) { // It arrives in short runs.
     longest = qopt_dim_exact_div(qopt_count_of(p->product), s->rows);
-    limit = QOPT_MATMUL_TILE_COLUMNS;
+    limit = p->target->product_columns;
   }
   s->tile_rows = qopt_least_tile_rows(s, COLUMNS_PER_TILE);
   while (qopt_dim_mul(longest, 2 * s->tile_rows) <= limit && s->tile_rows < s->rows &&
-         p->scratch * s->tile_rows < QOPT_MAX_ROW_SCRATCH)
+         p->scratch * s->tile_rows < p->target->row_scratch)
     s->tile_rows *= 2;
 }
 
@@ -356,8 +352,8 @@ static bool plan(planner *p) {
       return qopt_op_error(p->kernel, "needs distinct results that divide into its rows");
     add_home(p, result, i);
   }
-  if (p->is_for_gpu)
-    s->strips = qopt_cut_into_strips(p->kernel, s->rows, QOPT_GPU_TILE_ELEMENTS);
+  if (p->target->has_thread_blocks)
+    s->strips = qopt_cut_into_strips(p->kernel, s->rows, p->target->tile_elements);
   else if (!qopt_present(p->product))
     lengthen_rows(p);
   if (!store_reductions_and_scales(p))
@@ -371,7 +367,7 @@ static bool plan(planner *p) {
       arrput(s->in_step, mlirBlockGetArgument(body, i));
   form_sweeps(p);
   measure_rows(p);
-  if (p->is_for_gpu)
+  if (p->target->has_thread_blocks)
     return true;
   choose_tile(p);
   if (qopt_present(p->product))
@@ -381,9 +377,10 @@ static bool plan(planner *p) {
   return true;
 }
 
-bool qopt_schedule_kernel(MlirOperation kernel, bool is_for_gpu, qopt_schedule *schedule) {
+bool qopt_schedule_kernel(MlirOperation kernel, const qopt_target *target,
+                          qopt_schedule *schedule) {
   *schedule = (qopt_schedule){.rows = qopt_kernel_rows(kernel), .strips.count = 1};
-  planner p = {schedule, kernel, qopt_list_ops(qopt_body(kernel)), .is_for_gpu = is_for_gpu};
+  planner p = {schedule, kernel, qopt_list_ops(qopt_body(kernel)), .target = target};
   arrsetlen(p.ops, arrlenu(p.ops) - 1);
   if (qopt_kernel_epilogue(kernel) >= 0)
     p.product = mlirBlockGetArgument(qopt_body(kernel), qopt_kernel_epilogue(kernel));

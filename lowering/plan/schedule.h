@@ -8,9 +8,6 @@
 #include "dialect/function.h"
 #include "lowering/plan/strips.h"
 
-/// A block of GPU threads is best with about this many elements.
-enum { QOPT_GPU_TILE_ELEMENTS = 8192 };
-
 typedef struct qopt_home {
   MlirValue value;
   int result;      ///< The kernel's result that it is, or -1 if it lives in a tile's scratch.
@@ -50,8 +47,8 @@ typedef struct qopt_schedule {
 } qopt_schedule;
 
 /// Returns false after emitting an error, for a kernel that qopt-fuse would not have made.
-/// For a GPU, the tile is left to qopt_plan_block.
-bool qopt_schedule_kernel(MlirOperation kernel, bool is_for_gpu, qopt_schedule *schedule);
+/// On a target with thread blocks, the tile is left to each launch.
+bool qopt_schedule_kernel(MlirOperation kernel, const qopt_target *target, qopt_schedule *schedule);
 void qopt_schedule_free(qopt_schedule *schedule);
 
 /// Whether a tile of the op's result reads only the same tile of that operand.

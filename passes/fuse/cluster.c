@@ -28,7 +28,7 @@ static void place(clusterer *c, MlirOperation op, int *effects_depth) {
   }
 }
 
-/// A GPU's caches are too small for a second kernel to find in them what the first has read.
+/// Merges the kernels that read each value, so that none has to find it in a cache.
 static void merge_all_readers(clusterer *c) {
   for (intptr_t i = 0; i < mlirBlockGetNumArguments(c->body); i++)
     if (!qopt_type_problem(mlirValueGetType(mlirBlockGetArgument(c->body, i))))
@@ -83,14 +83,14 @@ static qopt_cluster *collect(clusterer *c) {
 
 qopt_cluster *qopt_cluster_ops(qopt_context *context, MlirOperation function) {
   clusterer c = {qopt_body(function), qopt_rewrite_is_enabled(context, "fuse"),
-                 qopt_rewrite_is_enabled(context, "fuse-epilogue"), context->gpu};
+                 qopt_rewrite_is_enabled(context, "fuse-epilogue"), context->target};
   MlirOperation *ops = qopt_list_ops(c.body);
   for (ptrdiff_t i = 0; i < arrlen(ops); i++)
     fuse_add_node(&c, ops[i]);
   int effects_depth = -1;
   for (ptrdiff_t i = arrlen(ops) - 1; i >= 0; i--)
     place(&c, ops[i], &effects_depth);
-  if (c.is_for_gpu && c.fuses)
+  if (c.target->merges_readers && c.fuses)
     merge_all_readers(&c);
   qopt_cluster *clusters = collect(&c);
   arrfree(ops);

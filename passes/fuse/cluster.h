@@ -9,11 +9,9 @@
 
 enum {
   MAX_KERNEL_OPS = 400,
-  MAX_ROW_WORK = 1 << 16, ///< A kernel with longer rows than this
-  MIN_ROWS = 8,           ///< needs this many, or threads and caches go to waste.
-  MAX_PATHS = 3,          ///< How many times a kernel may compute one op, at different positions.
-  CHEAP = 6,              ///< An op that costs no more is not worth storing.
-  TYPICAL_SIZE = 1024     ///< Stands in for dynamic sizes when comparing lengths.
+  MAX_PATHS = 3,      ///< How many times a kernel may compute one op, at different positions.
+  CHEAP = 6,          ///< An op that costs no more is not worth storing.
+  TYPICAL_SIZE = 1024 ///< Stands in for dynamic sizes when comparing lengths.
 };
 
 typedef struct group {
@@ -55,7 +53,7 @@ typedef struct node {
 typedef struct clusterer {
   MlirBlock body;
   bool fuses, fuses_epilogues; ///< Either can be turned off, like a rewrite.
-  bool is_for_gpu;
+  const qopt_target *target;
   node *nodes; ///< stb_ds map.
   group *groups;
 } clusterer;
@@ -81,7 +79,7 @@ void fuse_assign(clusterer *c, MlirOperation op, int index);
 
 bool fuse_fits(const clusterer *c, const group *g);
 /// The rows with which a kernel could run on the tiles of `product`; 0 if there are none.
-qopt_dim fuse_rows_as_epilogue(qopt_dim rows, MlirValue product);
+qopt_dim fuse_rows_as_epilogue(const clusterer *c, qopt_dim rows, MlirValue product);
 int *fuse_list_user_kernels(clusterer *c, MlirValue value, int depth, bool *has_others);
 void fuse_place_computed(clusterer *c, MlirOperation op);
 /// Merges kernels that read the same large value side by side, so that it is read once.

@@ -11,8 +11,8 @@ static int find_epilogue(clusterer *c, MlirValue product, qopt_dim *rows) {
     return -1;
   group g = c->groups[index];
   g.epilogue_of = product;
-  g.rows =
-      fuse_rows_as_epilogue(qopt_dim_gcd(g.rows, fuse_reach_of(c, product, g.depth).rows), product);
+  g.rows = fuse_rows_as_epilogue(c, qopt_dim_gcd(g.rows, fuse_reach_of(c, product, g.depth).rows),
+                                 product);
   *rows = g.rows;
   return g.rows && fuse_fits(c, &g) ? index : -1;
 }

@@ -7,9 +7,6 @@
 #include "dialect/builder.h"
 #include "dialect/kernel.h"
 
-/// The most elements of a row that one block of GPU threads should take.
-enum { QOPT_MAX_GPU_ROW = 1 << 15 };
-
 void qopt_prepare_for_fusion(qopt_context *context, MlirOperation function);
 /// A cast to the same format. Fused into its producer, it costs nothing.
 MlirValue qopt_copy_for_fusion(qopt_builder *b, MlirValue value);

@@ -1,30 +1,22 @@
 // Putting an op in a kernel: one that its users are in, a new one, or a copy in each.
 #include "dialect/constant.h"
 #include "passes/fuse/cluster.h"
-#include "runtime/kernels/matmul/matmul.h"
 
 #include <limits.h>
 
 // ---- Joining kernels ----
 
-/// A longer row would not stay on the chip between sweeps, so its kernel may as well end.
-static bool fits_gpu(const group *g) {
-  qopt_dim strips = g->strips && qopt_dim_is_static(g->strips) ? g->strips : 1;
-  return g->num_ops <= MAX_KERNEL_OPS &&
-         qopt_dim_exact_div(g->scratch, g->rows) / strips <= QOPT_MAX_ROW_SCRATCH &&
-         qopt_dim_exact_div(g->scratch, g->rows) < QOPT_MAX_ELEMENTS &&
-         g->work <= fuse_estimate(g->rows) * (double)strips * QOPT_MAX_GPU_ROW;
-}
-
 bool fuse_fits(const clusterer *c, const group *g) {
-  if (c->is_for_gpu)
-    return fits_gpu(g);
+  const qopt_target *target = c->target;
+  bool has_strips = target->has_thread_blocks && g->strips && qopt_dim_is_static(g->strips);
+  qopt_dim strips = has_strips ? g->strips : 1, scratch = qopt_dim_exact_div(g->scratch, g->rows);
   double rows = fuse_estimate(g->rows);
   // The threads of a matmul own arbitrary rows of its epilogue, and must not share a byte.
   bool shares_bytes = qopt_present(g->epilogue_of) && !qopt_dim_divides(g->rows, g->nibble_pairs);
-  return g->num_ops <= MAX_KERNEL_OPS && !shares_bytes &&
-         qopt_dim_exact_div(g->scratch, g->rows) <= QOPT_MAX_ROW_SCRATCH &&
-         (rows >= MIN_ROWS || g->work <= rows * MAX_ROW_WORK);
+  return g->num_ops <= MAX_KERNEL_OPS && !shares_bytes && scratch < QOPT_MAX_ELEMENTS &&
+         scratch / strips <= target->row_scratch &&
+         (rows >= target->enough_rows ||
+          g->work <= rows * (double)strips * (double)target->longest_row);
 }
 
 static bool combine(group *into, const group *other) {
@@ -45,9 +37,9 @@ static bool combine(group *into, const group *other) {
   return true;
 }
 
-qopt_dim fuse_rows_as_epilogue(qopt_dim rows, MlirValue product) {
+qopt_dim fuse_rows_as_epilogue(const clusterer *c, qopt_dim rows, MlirValue product) {
   MlirOperation op = qopt_producer(product);
-  qopt_dim grain = qopt_dim_gcd(QOPT_MATMUL_TILE_COLUMNS, qopt_last_dim(qopt_shape_of(product)));
+  qopt_dim grain = qopt_dim_gcd(c->target->product_columns, qopt_last_dim(qopt_shape_of(product)));
   if (qopt_is_segment(op))
     grain = qopt_dim_gcd(grain, qopt_int_of(op, "start", 0));
   qopt_dim coarsest = qopt_dim_exact_div(qopt_count_of(product), grain);
@@ -61,8 +53,8 @@ static bool is_better_as_epilogue(clusterer *c, MlirOperation op, qopt_dim rows)
   return qopt_present(n->linear) && !n->follows_reduce &&
          qopt_class(op) == QOPT_CLASS_ELEMENTWISE &&
          fuse_bytes_of(qopt_result(op)) < fuse_bytes_of(n->linear) &&
-         !fuse_rows_as_epilogue(rows, n->linear) &&
-         fuse_rows_as_epilogue(qopt_count_of(qopt_result(op)), n->linear);
+         !fuse_rows_as_epilogue(c, rows, n->linear) &&
+         fuse_rows_as_epilogue(c, qopt_count_of(qopt_result(op)), n->linear);
 }
 
 /// A kernel is the epilogue of one product at most. If another is quantized on its way there, it

@@ -24,7 +24,8 @@ MlirValue qopt_copy_for_fusion(qopt_builder *b, MlirValue value) {
 static void share_among_blocks(qopt_builder *b, MlirOperation op) {
   qopt_reduction r;
   qopt_reduction_of(op, &r);
-  bool is_long = r.length > QOPT_MAX_GPU_ROW / (r.inner == 1 ? 1 : QOPT_NARROWEST_STRIP);
+  int64_t longest = b->context->target->longest_row;
+  bool is_long = r.length > longest / (r.inner == 1 ? 1 : QOPT_NARROWEST_STRIP);
   // A dynamic length is most likely short if there are many such rows.
   bool has_many_rows = r.outer >= MANY_GPU_ROWS;
   if (!is_long || r.is_ragged || (!qopt_dim_is_static(r.length) && has_many_rows))
@@ -32,7 +33,7 @@ static void share_among_blocks(qopt_builder *b, MlirOperation op) {
   qopt_dim part = r.inner == 1 ? PARTIAL_ELEMENTS : PARTIAL_LINES;
   // Parts that are whole lines keep the reduction in the kernel that computes those lines.
   qopt_dim line = qopt_last_dim(qopt_shape_of(qopt_operand(op, 0)));
-  if (r.inner == 1 && line >= PARTIAL_LINES && line <= QOPT_MAX_GPU_ROW && line != r.length)
+  if (r.inner == 1 && line >= PARTIAL_LINES && line <= longest && line != r.length)
     part = line;
   qopt_reduce_kind kind = qopt_reduce_kind_of(op);
   MlirValue source =
@@ -62,7 +63,7 @@ static void split_reduction(qopt_builder *b, MlirOperation op) {
   if (!qopt_reduction_of(op, &reduction)) {
     early = qopt_block_along(shape.rank, first, block.size[first], 1);
     late.size[first] = 1;
-  } else if (b->context->gpu) {
+  } else if (b->context->target->bounds_reductions) {
     share_among_blocks(b, op);
     return;
   } else if (qopt_count_of(qopt_result(op)) == 1 && reduction.length > SERIAL_ELEMENTS &&
@@ -76,11 +77,12 @@ static void split_reduction(qopt_builder *b, MlirOperation op) {
   MlirValue partial = qopt_reduce(b, kind, source, early),
             total = qopt_reduce(b, kind, partial, late);
   qopt_replace_op(op, total);
-  if (b->context->gpu) {
+  if (b->context->target->bounds_reductions) {
     qopt_builder first_step = qopt_builder_before(b->context, qopt_producer(partial));
     share_among_blocks(&first_step, qopt_producer(partial));
   }
-  if (b->context->gpu || !qopt_reduction_of(qopt_producer(total), &reduction)) {
+  if (b->context->target->bounds_reductions ||
+      !qopt_reduction_of(qopt_producer(total), &reduction)) {
     qopt_builder next = qopt_builder_before(b->context, qopt_producer(total));
     split_reduction(&next, qopt_producer(total));
   }
@@ -216,7 +218,7 @@ void qopt_prepare_for_fusion(qopt_context *context, MlirOperation function) {
       split_reduction(&b, op);
   }
   MlirOperation results = mlirBlockGetTerminator(body);
-  for (int i = 0; context->gpu && i < qopt_num_operands(results); i++) {
+  for (int i = 0; context->target->writes_swizzles && i < qopt_num_operands(results); i++) {
     qopt_builder b = qopt_builder_before(context, results);
     if (!qopt_type_problem(mlirValueGetType(qopt_operand(results, i))))
       mlirOperationSetOperand(results, i, qopt_place_swizzled(&b, qopt_operand(results, i)));
