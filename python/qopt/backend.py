@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 from functorch.compile import aot_module_simplified, make_boxed_func
-from torch.fx import GraphModule
+from torch.fx import GraphModule, Node
 
 from qopt._errors import UnsupportedError
 from qopt._program import Options, Program
@@ -57,6 +57,12 @@ def _counting_writes(function: _Function, updated: Sequence[int]) -> _Function:
     return call if updated else function
 
 
+def _changes_strides(write: Node) -> bool:
+    """Whether a `copy_` has its source in another order than its target."""
+    orders = [sizes.memory_order(sizes.value_of(each)) for each in write.all_input_nodes]
+    return any(order != orders[0] for order in orders)
+
+
 def _note_writes(traced: GraphModule, writes: overlap.Writes) -> None:
     metadata = private.aot_metadata()
     nodes = traced.graph.find_nodes(op="placeholder")[len(metadata.tokens) :]
@@ -76,6 +82,8 @@ def _note_writes(traced: GraphModule, writes: overlap.Writes) -> None:
             writes.inputs.add(position)
             if has_offsets or (is_dynamic and i in viewed):
                 writes.whole.add(position)
+                if any(map(_changes_strides, filter(partition.is_mutation, node.users))):
+                    writes.obstacle = overlap.REORDERED
 
 
 def _on_fallback(is_strict: bool, reports: list[Report] | None) -> Callable[[str], None]:

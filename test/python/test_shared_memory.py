@@ -21,6 +21,23 @@ def test_a_view_of_an_updated_input_that_is_a_view(fast):
     assert function(x[3:], 2).tolist() == [-5, -6, -7, -8]
 
 
+def test_a_view_of_an_input_that_is_written_through_its_transpose(fast):
+    def model(x):
+        return x.t().index_copy_(0, torch.arange(1), x.t()[-1:] + 1)[1:]
+
+    x = torch.arange(15.0).view(5, 3)
+    compare_all(fast(model, dynamic=True, strict=False)(x.clone()), model(x))
+
+
+def test_a_read_stays_before_a_write_that_pytorch_makes(fast):
+    def model(x):
+        before = x * 2
+        return before, x[1:].relu_()[:, 1:]
+
+    ours, theirs = (torch.arange(-12.0, 12).view(4, 6)[:, ::2] for _ in range(2))
+    compare_all(fast(model, strict=False)(ours), model(theirs))
+
+
 def shifted_copy(target, source):
     target.copy_(source * 2)
 

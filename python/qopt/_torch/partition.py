@@ -211,11 +211,15 @@ def _stages(nodes: Sequence[Node], ours: Collection[Node]) -> dict[Node, int]:
         stages[node] = stage + (stage + parity) % 2
         latest[parity] = max(latest[parity], stages[node])
 
-    # qopt's nodes wait for their first user, so that a dequantize stays with its matmul.
+    # qopt's nodes wait for their first user, so that a dequantize stays with its matmul. They do
+    # not wait past a write, which may be to what they read.
+    last = latest[0]
     for node in reversed(nodes):
         if node in ours:
-            stage = min([latest[0], *(stages.get(user, latest[0]) for user in node.users)])
+            stage = min([last, *(stages.get(user, last) for user in node.users)])
             stages[node] = stage - stage % 2
+        elif is_mutation(node):
+            last = min(last, stages[node])
     for node in nodes:
         if is_item(node):
             stages[node] = stages[_first_input(node)]
