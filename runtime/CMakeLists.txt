@@ -1,5 +1,5 @@
 add_library(qopt_runtime SHARED
-  abi.c descriptor.c format.c memory.c quantizer.c recipe.c status.c)
+  abi.c descriptor.c format.c lock.c memory.c quantizer.c recipe.c status.c)
 set_target_properties(qopt_runtime PROPERTIES SOVERSION 1 EXPORT_NAME runtime)
 # Threads that end after dlclose still run our destructors, so the library stays loaded.
 target_link_options(qopt_runtime PRIVATE LINKER:-z,nodelete)

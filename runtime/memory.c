@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { HUGE_PAGE = 2 << 20 };
+enum { HUGE_PAGE = 2 << 20, MAX_KEPT_BYTES = 128 << 20 };
 
 /// Only a hint, so failure is fine.
 static void advise(const void *data, size_t bytes, int advice) {
@@ -67,4 +67,13 @@ void *qopt_workspace(qopt_workspace_kind kind, size_t bytes) {
   free(space->data);
   *space = (workspace){qopt_allocate(bytes), bytes};
   return space->data;
+}
+
+void qopt_release_large_workspaces(void) {
+  for (workspace *space = workspaces, *end = space + QOPT_WORKSPACE_COUNT; space < end; space++) {
+    if (space->bytes > MAX_KEPT_BYTES) {
+      free(space->data);
+      *space = (workspace){0};
+    }
+  }
 }

@@ -25,5 +25,9 @@ typedef enum qopt_workspace_kind {
 } qopt_workspace_kind;
 
 /// At least `bytes` of this thread's workspace, uninitialised and valid until its next request of
-/// the same kind. It is freed when the thread ends. Fails as qopt_allocate does.
+/// the same kind. It is kept for later calls, unless it is large. Fails as qopt_allocate does.
 QOPT_API void *qopt_workspace(qopt_workspace_kind kind, size_t bytes);
+
+/// Frees those of this thread's workspaces that are larger than 128 MB. A call's threads do this
+/// as it ends. Smaller ones stay until the thread ends, since faulting pages in again is slow.
+void qopt_release_large_workspaces(void);

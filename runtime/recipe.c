@@ -3,7 +3,7 @@
 #include "runtime/arch/float_mode.h"
 #include "runtime/status.h"
 
-#include <pthread.h>
+#include "runtime/lock.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -45,10 +45,9 @@ const char *qopt_recipe_text(const qopt_recipe *recipe) {
 
 /// The one recipe with that text, which starts as a copy of `fields`.
 static qopt_status intern(const char *text, const qopt_recipe *fields, const qopt_recipe **recipe) {
-  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   static const qopt_recipe *all;
   uint64_t hash = qopt_text_hash(text);
-  pthread_mutex_lock(&lock);
+  qopt_lock_lists();
   const qopt_recipe *found = all;
   while (found && (found->hash != hash || strcmp(found->text, text) != 0))
     found = found->next;
@@ -60,7 +59,7 @@ static qopt_status intern(const char *text, const qopt_recipe *fields, const qop
     memcpy(fresh->text, text, strlen(text) + 1);
     found = all = fresh;
   }
-  pthread_mutex_unlock(&lock);
+  qopt_unlock_lists();
   *recipe = found;
   return found ? QOPT_OK : qopt_fail(QOPT_OUT_OF_MEMORY, "out of memory");
 }

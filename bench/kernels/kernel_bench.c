@@ -5,6 +5,7 @@
 // -u packs on every call, -t transposes both operands, and -c keeps one set of weights in cache
 // instead of cycling through 256 MB of them. -s is the standard deviation of int8 activations.
 #include "runtime/exec/parallel.h"
+#include "runtime/exec/team.h"
 #include "runtime/format.h"
 #include "runtime/kernels/matmul/matmul.h"
 #include "runtime/memory.h"
@@ -151,9 +152,11 @@ static void time_case(const options *with, int index, int64_t m) {
   int count = 0;
   for (double end = now() + 0.12; count < MAX_SAMPLES && (count < 5 || now() < end); count++) {
     double start = now();
+    qopt_team_begin_call();
     require(with->is_unpacked ? qopt_matmul_run_unpacked(&matmul, m, &a, &w, copy_tile, &out)
                               : qopt_matmul_run(&matmul, m, &a, with->pool + count % copies * bytes,
                                                 copy_tile, &out));
+    qopt_team_end_call();
     samples[count] = now() - start;
   }
   qsort(samples, count, sizeof *samples, by_value);

@@ -1,1 +1,1 @@
-target_sources(qopt_runtime PRIVATE cpu.c parallel.c)
+target_sources(qopt_runtime PRIVATE beacon.c cpu.c parallel.c team.c trace.c)

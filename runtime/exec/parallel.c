@@ -1,31 +1,11 @@
 #include "runtime/exec/parallel.h"
 
-#include "runtime/arch/float_mode.h"
+#include "runtime/exec/team.h"
+#include "runtime/exec/trace.h"
 #include "runtime/integers.h"
 #include "runtime/memory.h"
 
 #include <stdatomic.h>
-
-// The GNU OpenMP ABI, which LLVM's and Intel's runtimes export too. Pragmas would tie the library
-// to its compiler's runtime, and clang ignores them under -fopenmp=libgomp.
-void GOMP_parallel(void (*run)(void *), void *data, unsigned threads, unsigned flags);
-int omp_get_max_threads(void);
-int omp_get_num_threads(void);
-int omp_get_thread_num(void);
-
-static _Thread_local int chosen_threads;
-
-void qopt_set_threads(int count) {
-  chosen_threads = count;
-}
-
-int qopt_get_chosen_threads(void) {
-  return chosen_threads;
-}
-
-int qopt_get_threads(void) {
-  return chosen_threads > 0 ? chosen_threads : omp_get_max_threads();
-}
 
 static int useful_threads(int64_t count, int64_t grain) {
   int64_t useful = grain > 1 ? count / grain : count;
@@ -38,7 +18,7 @@ static int64_t start_of_share(int64_t count, int64_t shares, int64_t index) {
 
 // ---- Tasks ----
 
-enum { MAX_SHARES = 64 }; // More threads than that start in pairs.
+enum { MAX_SHARES = 256 }; // Beyond that many threads, neighbours start on the same share.
 
 typedef struct share {
   _Alignas(QOPT_ALIGNMENT) _Atomic int64_t next;
@@ -48,13 +28,15 @@ typedef struct share {
 typedef struct task_job {
   qopt_worker_fn worker;
   void *context;
-  int num_shares;
   share *shares;
+  int num_shares;
+  bool is_queue;
 } task_job;
 
 struct qopt_tasks {
   share *shares;
   int num_shares, current, finished;
+  bool claims_singly, is_traced;
   int64_t next, end; ///< What this thread has claimed.
 };
 
@@ -63,7 +45,7 @@ static bool claim(qopt_tasks *tasks, share *from) {
   int64_t left = from->end - from->next;
   if (left <= 0)
     return false;
-  int64_t count = qopt_max(left / 4, 1);
+  int64_t count = tasks->claims_singly ? 1 : qopt_max(left / 4, 1);
   tasks->next = atomic_fetch_add(&from->next, count);
   tasks->end = qopt_min(tasks->next + count, from->end);
   return tasks->next < tasks->end;
@@ -75,30 +57,50 @@ int64_t qopt_next_task(qopt_tasks *tasks) {
       return -1;
     tasks->current = (tasks->current + 1) % tasks->num_shares;
   }
+  if (tasks->is_traced)
+    qopt_trace_add(QOPT_TRACE_TASK, 1);
   return tasks->next++;
 }
 
-static void run_tasks(void *data) {
-  QOPT_USE_DEFAULT_FLOAT_MODE();
+static void run_tasks(void *data, int member, int members) {
   const task_job *job = data;
-  job->worker(job->context,
-              &(qopt_tasks){job->shares, job->num_shares, omp_get_thread_num() % job->num_shares});
+  qopt_tasks tasks = {job->shares, job->num_shares, member * job->num_shares / members,
+                      .claims_singly = job->is_queue};
+  job->worker(job->context, &tasks);
 }
 
-void qopt_parallel_tasks(int64_t count, int64_t grain, qopt_worker_fn worker, void *context) {
+static void trace_tasks(const task_job *job, int threads) {
+  qopt_trace_add(job->is_queue ? QOPT_TRACE_QUEUE : QOPT_TRACE_SHARES, threads);
+  job->worker(job->context, &(qopt_tasks){job->shares, job->num_shares, .claims_singly = true,
+                                          .is_traced = true});
+  qopt_trace_add(QOPT_TRACE_SERIAL, 1);
+}
+
+static void share_out(int64_t count, int64_t grain, task_job job) {
   if (count <= 0)
     return;
   int threads = useful_threads(count, grain);
   share shares[MAX_SHARES];
-  task_job job = {worker, context, (int)qopt_min(threads, MAX_SHARES), shares};
+  job.shares = shares;
+  job.num_shares = job.is_queue ? 1 : (int)qopt_min(threads, MAX_SHARES);
   for (int i = 0; i < job.num_shares; i++) {
     atomic_init(&shares[i].next, start_of_share(count, job.num_shares, i));
     shares[i].end = start_of_share(count, job.num_shares, i + 1);
   }
   if (threads == 1)
-    worker(context, &(qopt_tasks){shares, 1});
+    job.worker(job.context, &(qopt_tasks){shares, 1});
+  else if (qopt_is_tracing())
+    trace_tasks(&job, threads);
   else
-    GOMP_parallel(run_tasks, &job, threads, 0);
+    qopt_team_run(threads, run_tasks, &job);
+}
+
+void qopt_parallel_tasks(int64_t count, int64_t grain, qopt_worker_fn worker, void *context) {
+  share_out(count, grain, (task_job){worker, context});
+}
+
+void qopt_parallel_queue(int64_t count, int64_t grain, qopt_worker_fn worker, void *context) {
+  share_out(count, grain, (task_job){worker, context, .is_queue = true});
 }
 
 // ---- Ranges ----
@@ -111,12 +113,19 @@ typedef struct range_job {
   void *context;
 } range_job;
 
-static void run_fixed_range(void *data) {
-  QOPT_USE_DEFAULT_FLOAT_MODE();
+static void run_fixed_range(void *data, int member, int members) {
   const range_job *job = data;
-  int threads = omp_get_num_threads(), thread = omp_get_thread_num();
-  job->body(job->context, start_of_share(job->count, threads, thread),
-            start_of_share(job->count, threads, thread + 1));
+  job->body(job->context, start_of_share(job->count, members, member),
+            start_of_share(job->count, members, member + 1));
+}
+
+static void trace_fixed_ranges(range_job *job, int threads) {
+  qopt_trace_add(QOPT_TRACE_SHARES, threads);
+  for (int member = 0; member < threads; member++) {
+    qopt_trace_add(QOPT_TRACE_TASK, 1);
+    run_fixed_range(job, member, threads);
+  }
+  qopt_trace_add(QOPT_TRACE_SERIAL, 1);
 }
 
 static void run_claimed_ranges(void *data, qopt_tasks *tasks) {
@@ -132,8 +141,10 @@ void qopt_parallel_for(int64_t count, int64_t grain, qopt_range_fn body, void *c
   int threads = useful_threads(count, grain);
   if (threads == 1)
     body(context, 0, count);
-  else if (count / job.grain < (int64_t)threads * MIN_TASKS_TO_SHARE)
-    GOMP_parallel(run_fixed_range, &job, threads, 0);
-  else
+  else if (count / job.grain >= (int64_t)threads * MIN_TASKS_TO_SHARE)
     qopt_parallel_tasks(qopt_ceil_div(count, job.grain), 1, run_claimed_ranges, &job);
+  else if (qopt_is_tracing())
+    trace_fixed_ranges(&job, threads);
+  else
+    qopt_team_run(threads, run_fixed_range, &job);
 }

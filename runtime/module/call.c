@@ -1,4 +1,5 @@
 // Calling an entry: checking tensors against its interface, and binding its dynamic sizes.
+#include "runtime/exec/team.h"
 #include "runtime/format.h"
 #include "runtime/gpu/launch.h"
 #include "runtime/memory.h"
@@ -277,7 +278,10 @@ qopt_status qopt_entry_call_unchecked(const qopt_entry *entry, void *const *buff
     return qopt_fail(QOPT_INVALID_ARGUMENT,
                      "%s: was compiled for a GPU; use qopt_entry_launch_unchecked", entry->name);
   const qopt_module *outer = qopt_set_running_module(entry->module);
+  qopt_team_begin_call();
   qopt_status status = qopt_run_under_autocast(entry, buffers, sizes);
+  qopt_team_end_call();
+  qopt_release_large_workspaces();
   qopt_set_running_module(outer);
   return status;
 }

@@ -2,8 +2,8 @@
 
 #include "runtime/module/module.h"
 
+#include "runtime/lock.h"
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,7 +25,6 @@ typedef struct report {
   char *text;
 } report;
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static note *notes;
 static report *reports;
 static _Thread_local const qopt_module *running;
@@ -43,7 +42,7 @@ const qopt_module *qopt_get_running_module(void) {
 void qopt_note_slow_path(const qopt_matmul *matmul, qopt_slow_cause cause) {
   if (!running)
     return;
-  pthread_mutex_lock(&lock);
+  qopt_lock_lists();
   int count = 0;
   bool is_known = false;
   for (const note *each = notes; each; each = each->next) {
@@ -57,7 +56,7 @@ void qopt_note_slow_path(const qopt_matmul *matmul, qopt_slow_cause cause) {
     *added = (note){notes, running->entries, *matmul, cause};
     notes = added;
   }
-  pthread_mutex_unlock(&lock);
+  qopt_unlock_lists();
 }
 
 /// Returns whether the module has any notes.
@@ -116,15 +115,15 @@ static const char *keep(const qopt_module *module, char *text) {
 }
 
 const char *qopt_report_with_slow_paths(const qopt_module *module) {
-  pthread_mutex_lock(&lock);
+  qopt_lock_lists();
   char *text = compose(module);
   const char *result = text ? keep(module, text) : module->report;
-  pthread_mutex_unlock(&lock);
+  qopt_unlock_lists();
   return result;
 }
 
 void qopt_forget_slow_paths(const qopt_module *module) {
-  pthread_mutex_lock(&lock);
+  qopt_lock_lists();
   for (note **link = &notes, *each; (each = *link);) {
     if (each->entries != module->entries) {
       link = &each->next;
@@ -142,5 +141,5 @@ void qopt_forget_slow_paths(const qopt_module *module) {
     free(each->text);
     free(each);
   }
-  pthread_mutex_unlock(&lock);
+  qopt_unlock_lists();
 }

@@ -36,17 +36,27 @@ qopt_runtime_test(winograd EACH_ISA SOURCES conv_support.c matmul_support.c)
 qopt_runtime_test(attention EACH_ISA)
 qopt_runtime_test(bag EACH_ISA)
 qopt_runtime_test(autocast)
-# The same again under ThreadSanitizer, with the few sources that it needs, and so no OpenMP.
-if(NOT QOPT_SANITIZE)
-  set(sources module/autocast.c descriptor.c format.c quantizer.c recipe.c status.c)
-  list(TRANSFORM sources PREPEND ${PROJECT_SOURCE_DIR}/runtime/)
-  add_executable(autocast_race_test autocast_test.c ${sources})
-  set_target_properties(autocast_race_test PROPERTIES EXPORT_COMPILE_COMMANDS OFF
+qopt_runtime_test(team)
+qopt_runtime_test(call)
+
+# qopt_race_test(NAME SOURCES...) runs NAME_test.c again under ThreadSanitizer, with just the
+# runtime's sources that it needs.
+function(qopt_race_test name)
+  list(TRANSFORM ARGN PREPEND ${PROJECT_SOURCE_DIR}/runtime/ OUTPUT_VARIABLE sources)
+  add_executable(${name}_race_test ${name}_test.c ${sources})
+  set_target_properties(${name}_race_test PROPERTIES EXPORT_COMPILE_COMMANDS OFF
                         RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
-  target_compile_options(autocast_race_test PRIVATE -fsanitize=thread)
-  target_link_options(autocast_race_test PRIVATE -fsanitize=thread)
-  target_link_libraries(autocast_race_test PRIVATE PkgConfig::cmocka m Threads::Threads)
-  add_test(NAME autocast.races COMMAND autocast_race_test)
+  target_compile_options(${name}_race_test PRIVATE -fsanitize=thread)
+  target_compile_definitions(${name}_race_test PRIVATE IS_RACE_TEST)
+  target_link_options(${name}_race_test PRIVATE -fsanitize=thread)
+  target_link_libraries(${name}_race_test PRIVATE PkgConfig::cmocka m gomp Threads::Threads
+                        ${CMAKE_DL_LIBS})
+  add_test(NAME ${name}.races COMMAND ${name}_race_test)
+endfunction()
+if(NOT QOPT_SANITIZE)
+  qopt_race_test(autocast module/autocast.c descriptor.c format.c lock.c quantizer.c recipe.c
+                 status.c)
+  qopt_race_test(team exec/beacon.c exec/parallel.c exec/team.c exec/trace.c memory.c status.c)
 endif()
 if(TARGET qopt_onednn)
   qopt_runtime_test(onednn SHARED ISA avx512-bf16 SOURCES matmul_support.c)

@@ -1,6 +1,7 @@
 #include "runtime/kernels/matmul/linear.h"
 
 #include "runtime/exec/parallel.h"
+#include "runtime/exec/team.h"
 #include "runtime/format.h"
 #include "runtime/module/slow_paths.h"
 #include "runtime/status.h"

@@ -1,0 +1,34 @@
+#include "runtime/exec/trace.h"
+
+#include <time.h>
+
+static _Thread_local struct {
+  qopt_trace_mark *marks;
+  int64_t count, capacity;
+} trace;
+
+void qopt_trace_begin(qopt_trace_mark *marks, int64_t capacity) {
+  trace.marks = marks;
+  trace.count = 0;
+  trace.capacity = capacity;
+  qopt_trace_add(QOPT_TRACE_SERIAL, 1);
+}
+
+int64_t qopt_trace_end(void) {
+  qopt_trace_add(QOPT_TRACE_SERIAL, 1);
+  trace.marks = NULL;
+  return trace.count;
+}
+
+bool qopt_is_tracing(void) {
+  return trace.marks != NULL;
+}
+
+void qopt_trace_add(qopt_trace_kind kind, int threads) {
+  struct timespec time;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  if (trace.marks && trace.count < trace.capacity)
+    trace.marks[trace.count] =
+        (qopt_trace_mark){kind, threads, time.tv_sec * 1000000000 + time.tv_nsec};
+  trace.count++;
+}
