@@ -1,2 +1,4 @@
 add_executable(kernel_bench EXCLUDE_FROM_ALL kernel_bench.c)
 target_link_libraries(kernel_bench PRIVATE qopt_runtime_objects)
+add_executable(attention_bench EXCLUDE_FROM_ALL attention_bench.c)
+target_link_libraries(attention_bench PRIVATE qopt_runtime)

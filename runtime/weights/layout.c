@@ -118,10 +118,26 @@ static void pack_strips(void *context, int64_t begin, int64_t end) {
   }
 }
 
+enum { PAGE_BYTES = 4096 };
+
+static void touch_pages(void *bytes, int64_t begin, int64_t end) {
+  for (int64_t page = begin; page < end; page++)
+    ((uint8_t *)bytes)[page * PAGE_BYTES] = 0;
+}
+
+/// Linux puts a page on the NUMA node of the thread that first writes it. Products give each thread
+/// an equal run of the codes, and packing does the same, unless it has fewer strips than threads.
+static void place_codes(const qopt_packed_layout *layout, void *packed) {
+  int64_t pages = layout->n * layout->words * 4 / PAGE_BYTES, threads = qopt_get_threads();
+  if (qopt_ceil_div(layout->n, QOPT_STRIP) < threads && pages >= threads)
+    qopt_parallel_for(pages, pages / threads, touch_pages, packed);
+}
+
 qopt_status qopt_matmul_pack(const qopt_matmul *matmul, const qopt_matmul_data *w, void *packed) {
   QOPT_TRY(qopt_matmul_check(matmul));
   packing job = {qopt_packed_layout_of(matmul), w, packed};
   const qopt_packed_layout *layout = &job.layout;
+  place_codes(layout, packed);
   if (!layout->is_per_column && layout->w.scales)
     copy_parameters(layout->w.scales, w->scales, 0, count_blocks(layout),
                     job.packed + layout->scales, 1);

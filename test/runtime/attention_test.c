@@ -130,6 +130,49 @@ static void more_tiles_than_are_kept(void **state) {
   check_shape(shape, QOPT_BF16, CAUSAL);
 }
 
+/// The windows and biases hide whole sections, and the last section has one key.
+static void few_queries_split_their_keys(void **state) {
+  (void)state;
+  const qopt_format formats[] = {QOPT_F32, QOPT_BF16, QOPT_E4M3};
+  const qopt_attention_call shapes[] = {{2, 4, 1, 1, 1025, 24, 19}, {1, 2, 2, 8, 600, 16, 32}};
+  for (int i = 0; i < QOPT_COUNT(formats) * QOPT_COUNT(shapes) * MASK_KINDS; i++)
+    check_shape(shapes[i / QOPT_COUNT(formats) / MASK_KINDS], formats[i % QOPT_COUNT(formats)],
+                (mask_kind)(i / QOPT_COUNT(formats) % MASK_KINDS));
+  const qopt_attention_call llama = {1, 32, 8, 1, 4096, 128, 128};
+  assert_int_equal(qopt_attention_tasks(&llama, QOPT_ISA_PORTABLE), 128);
+}
+
+/// The first head sees no key, and the second only the last. The third meets a NaN.
+static void sections_keep_hidden_rows_and_nan(void **state) {
+  (void)state;
+  enum { KEYS = 600 };
+  static float keys[KEYS], values[KEYS];
+  static bool visible[3][KEYS];
+  const float queries[] = {1, 1, 1};
+  keys[300] = NAN;
+  values[KEYS - 1] = 5;
+  visible[1][KEYS - 1] = visible[2][0] = visible[2][300] = true;
+  for (int nan_if_hidden = 0; nan_if_hidden < 2; nan_if_hidden++) {
+    const qopt_attention_call c = {1,
+                                   3,
+                                   1,
+                                   1,
+                                   KEYS,
+                                   1,
+                                   1,
+                                   .query = {queries, QOPT_F32, 0, 1},
+                                   .key = {keys, QOPT_F32, 0, 0, 1},
+                                   .value = {values, QOPT_F32, 0, 0, 1},
+                                   .mask = {visible, QOPT_BOOL, 0, KEYS},
+                                   .scale = 1,
+                                   .nan_if_hidden = nan_if_hidden};
+    float out[3];
+    assert_int_equal(qopt_attention_run(&c, out), QOPT_OK);
+    assert_true(nan_if_hidden ? isnan(out[0]) : out[0] == 0);
+    assert_true(out[1] == 5 && isnan(out[2]));
+  }
+}
+
 /// The keys and values past the visible ones lie on a page that cannot be read.
 static void hidden_keys_are_not_read(void **state) {
   (void)state;
@@ -168,6 +211,8 @@ int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(every_format_mask_and_regime),
       cmocka_unit_test(more_tiles_than_are_kept),
+      cmocka_unit_test(few_queries_split_their_keys),
+      cmocka_unit_test(sections_keep_hidden_rows_and_nan),
       cmocka_unit_test(hidden_keys_are_not_read),
       cmocka_unit_test(kernels_are_named),
   };

@@ -118,6 +118,34 @@ static void same_bits_for_any_thread_count(void **state) {
   for_common_pairs(check_threads);
 }
 
+/// Five threads share the sections of two strips, one of which has an unusual column.
+static void check_sections(form a, form w) {
+  enum { N = 70, K = 2304 };
+  for (int64_t m = 1; m < 10; m += 6) {
+    problem p = problem_create(a, w, m, N, K, 0);
+    if (w.scale_format && m == 1)
+      set_scale(&p.w, 1, 0, 0x1p40);
+    qopt_set_threads(1);
+    float *alone = multiply(&p, true);
+    qopt_set_threads(5);
+    float *shared = multiply(&p, true);
+    assert_memory_equal(alone, shared, m * N * sizeof(float));
+    check(&p);
+    qopt_set_threads(0);
+    free(alone);
+    free(shared);
+    problem_destroy(&p);
+  }
+}
+
+static void same_bits_when_threads_share_a_strip(void **state) {
+  (void)state;
+  for_common_pairs(check_sections);
+  const qopt_matmul down = {4096, 14336, {QOPT_I8}, {QOPT_I4, QOPT_BF16, 1, 32}, QOPT_F32};
+  assert_int_equal(qopt_matmul_tasks(&down, QOPT_ISA_PORTABLE, 1), 64 * 14);
+  assert_int_equal(qopt_matmul_tasks(&down, QOPT_ISA_PORTABLE, 512), 64 * 21);
+}
+
 /// The last rows and columns alone give the same bits as they do beside others, even odd ones.
 static void check_neighbours(form a, form w) {
   enum { M = 9, N = 150, K = 640, SKIPPED = 128 };
@@ -356,6 +384,7 @@ int main(void) {
       cmocka_unit_test(every_pair_of_forms),
       cmocka_unit_test(empty_ragged_and_large_shapes),
       cmocka_unit_test(same_bits_for_any_thread_count),
+      cmocka_unit_test(same_bits_when_threads_share_a_strip),
       cmocka_unit_test(same_bits_beside_any_rows_and_columns),
       cmocka_unit_test(every_code_decodes),
       cmocka_unit_test(extreme_scales),

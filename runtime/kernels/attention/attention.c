@@ -2,24 +2,29 @@
 #include "runtime/format.h"
 #include "runtime/integers.h"
 #include "runtime/kernels/attention/kernel.h"
+#include "runtime/memory.h"
 #include "runtime/status.h"
 
-enum { PRODUCTS_PER_THREAD = 1 << 15, ROWS_PER_THREAD = 8 };
+#include <math.h>
+#include <string.h>
+
+enum { PRODUCTS_PER_THREAD = 1 << 15 };
 
 typedef struct choice {
   qopt_isa isa;
   bool needs_bf16;
   const char *name;
-  qopt_range_fn kernel;
+  const qopt_attention_kernel *kernel;
 } choice;
 
 static const choice choices[] = {
 #if defined(__x86_64__)
-    {QOPT_ISA_AVX512_BF16, true, "attention.dot-bf16.avx512-bf16", qopt_attention_bf16_avx512_bf16},
-    {QOPT_ISA_AVX512, false, "attention.dot-f32.avx512", qopt_attention_f32_avx512},
-    {QOPT_ISA_AVX2, false, "attention.dot-f32.avx2", qopt_attention_f32_avx2},
+    {QOPT_ISA_AVX512_BF16, true, "attention.dot-bf16.avx512-bf16",
+     &qopt_attention_bf16_avx512_bf16},
+    {QOPT_ISA_AVX512, false, "attention.dot-f32.avx512", &qopt_attention_f32_avx512},
+    {QOPT_ISA_AVX2, false, "attention.dot-f32.avx2", &qopt_attention_f32_avx2},
 #endif
-    {QOPT_ISA_PORTABLE, false, "attention.dot-f32.portable", qopt_attention_f32_portable},
+    {QOPT_ISA_PORTABLE, false, "attention.dot-f32.portable", &qopt_attention_f32_portable},
 };
 
 static const choice *choose(const qopt_attention_call *call, qopt_isa isa) {
@@ -36,6 +41,36 @@ const char *qopt_attention_describe(const qopt_attention_call *call, qopt_isa is
   return choose(call, isa)->name;
 }
 
+static qopt_attention_job job_of(const qopt_attention_call *call, qopt_isa isa, float *out) {
+  int64_t group = call->heads / call->key_heads, rows = group * call->queries;
+  int64_t sections =
+      rows <= QOPT_MAX_STREAM_QUERIES ? qopt_ceil_div(call->keys, QOPT_SECTION_KEYS) : 1;
+  return (qopt_attention_job){*call,
+                              out,
+                              group,
+                              rows,
+                              .blocks = qopt_ceil_div(rows, choose(call, isa)->kernel->block_rows),
+                              .sections = qopt_max(sections, 1)};
+}
+
+int64_t qopt_attention_tasks(const qopt_attention_call *call, qopt_isa isa) {
+  if (call->key_heads <= 0)
+    return 0;
+  qopt_attention_job job = job_of(call, isa, NULL);
+  return call->batch * call->key_heads * job.blocks * job.sections;
+}
+
+static qopt_status claim_sections(qopt_attention_job *job, int64_t matrices) {
+  int64_t row_bytes = qopt_round_up(job->call.value_depth * (int64_t)sizeof(float), QOPT_ALIGNMENT);
+  job->section_bytes = (int64_t)sizeof(qopt_attention_section) + job->rows * row_bytes;
+  size_t bytes = matrices * job->sections * job->section_bytes;
+  job->section_data = qopt_workspace(QOPT_WORKSPACE_SECTIONS, bytes + matrices * sizeof(int64_t));
+  if (!job->section_data)
+    return QOPT_OUT_OF_MEMORY;
+  job->finished_sections = memset(job->section_data + bytes, 0, matrices * sizeof(int64_t));
+  return QOPT_OK;
+}
+
 qopt_status qopt_attention_run(const qopt_attention_call *call, float *out) {
   qopt_isa isa;
   QOPT_TRY(qopt_isa_current(&isa));
@@ -44,13 +79,16 @@ qopt_status qopt_attention_run(const qopt_attention_call *call, float *out) {
   if (call->key_heads <= 0 || call->heads % call->key_heads != 0)
     return qopt_fail(QOPT_INVALID_ARGUMENT, "attention: the keys' heads must divide the queries'");
 
-  int64_t group = call->heads / call->key_heads, matrices = call->batch * call->key_heads;
-  qopt_attention_job job = {*call, out, group, group * call->queries};
-  double products = (double)(matrices * job.rows) * (double)(call->keys * call->depth);
-  int64_t threads =
-      qopt_min(qopt_get_threads(), matrices * qopt_ceil_div(job.rows, ROWS_PER_THREAD));
-  if (products < (double)(threads * PRODUCTS_PER_THREAD))
-    threads = (int64_t)(products / PRODUCTS_PER_THREAD);
-  qopt_parallel_for(qopt_max(threads, 1), 1, choose(call, isa)->kernel, &job);
+  qopt_attention_job job = job_of(call, isa, out);
+  int64_t matrices = call->batch * call->key_heads, per_matrix = job.blocks * job.sections;
+  if (job.sections > 1)
+    QOPT_TRY(claim_sections(&job, matrices));
+  double products = (double)job.rows * (double)(call->keys * call->depth) / (double)per_matrix;
+  int64_t grain = (int64_t)ceil(PRODUCTS_PER_THREAD / fmax(products, 1));
+  // A thread that takes consecutive sections prefetches from one into the next.
+  if (job.sections > 1)
+    qopt_parallel_tasks(matrices * per_matrix, grain, choose(call, isa)->kernel->run, &job);
+  else
+    qopt_parallel_queue(matrices * per_matrix, grain, choose(call, isa)->kernel->run, &job);
   return job.is_out_of_memory ? qopt_fail(QOPT_OUT_OF_MEMORY, "attention: out of memory") : QOPT_OK;
 }

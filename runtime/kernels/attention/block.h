@@ -28,6 +28,7 @@ typedef struct block {
   const char *query_rows[BLOCK_ROWS], *mask_rows[BLOCK_ROWS];
   int64_t positions[BLOCK_ROWS], last_position;
   float *out_rows[BLOCK_ROWS];
+  int64_t first_key, end_key; ///< All keys, or one section of them.
   /// In the worker's workspace. The regime decides how `queries` and `sums` are laid out.
   f32v *queries, *sums, *keys, *values, *spare;
   /// `keys` and `values` have room for this many tiles. All but the last are kept for the next
@@ -120,10 +121,11 @@ static uint64_t unmasked_keys(const block *b, tile *t, int row, int count) {
   return bits & low_bits(count);
 }
 
-/// Moves `t` on to the next tile of which some row sees a key. It starts zeroed.
+/// Moves `t` on to the next tile of which some row sees a key. It starts at the block's first key,
+/// and is otherwise zeroed.
 static bool next_tile(const block *b, tile *t) {
   const qopt_attention_call *call = b->call;
-  int64_t end = call->is_causal ? qopt_min(call->keys, b->last_position + 1) : call->keys;
+  int64_t end = call->is_causal ? qopt_min(b->end_key, b->last_position + 1) : b->end_key;
   for (t->first += t->count ? TILE_KEYS : 0; t->first < end; t->first += TILE_KEYS) {
     int count = (int)qopt_min(TILE_KEYS, end - t->first);
     uint64_t some = 0, all = UINT64_MAX, unmasked = low_bits(count);

@@ -42,28 +42,42 @@ static void aim(block *b, const qopt_attention_job *job, int64_t index, int64_t 
   }
 }
 
-void QOPT_KERNEL(void *context, int64_t begin, int64_t end) {
-  (void)begin, (void)end;
+/// The thread that ends a head's last section merges them all, so no second launch is needed.
+static void run_section(block *b, const qopt_attention_job *job, int64_t index, int64_t section) {
+  uint8_t *sections = job->section_data + index * job->sections * job->section_bytes;
+  b->first_key = section * QOPT_SECTION_KEYS;
+  b->end_key = qopt_min(b->first_key + QOPT_SECTION_KEYS, b->call->keys);
+  attend_to_section(b, (qopt_attention_section *)(sections + section * job->section_bytes));
+  if (++job->finished_sections[index] == job->sections)
+    merge_sections(b, sections, job->sections, job->section_bytes);
+}
+
+static void run_tasks(void *context, qopt_tasks *tasks) {
   qopt_attention_job *job = context;
   const qopt_attention_call *call = &job->call;
-  block b = {call, .query = matrix_of(&call->query, call->depth),
+  block b = {call,
+             .query = matrix_of(&call->query, call->depth),
              .key = matrix_of(&call->key, call->depth),
              .value = matrix_of(&call->value, call->value_depth),
-             .mask = matrix_of(&call->mask, call->keys)};
+             .mask = matrix_of(&call->mask, call->keys),
+             .end_key = call->keys};
   if (!claim_workspace(&b)) {
     job->is_out_of_memory = true;
     return;
   }
-  int64_t blocks = qopt_ceil_div(job->rows, BLOCK_ROWS);
-  int64_t tasks = call->batch * call->key_heads * blocks;
-  for (int64_t task, head = -1; (task = job->next_task++) < tasks; head = task / blocks) {
-    if (task / blocks != head)
+  const int64_t per_head = job->blocks * job->sections;
+  for (int64_t task, head = -1; (task = qopt_next_task(tasks)) >= 0; head = task / per_head) {
+    if (task / per_head != head)
       memset(b.kept_counts, 0, sizeof b.kept_counts);
     // Later queries see more keys, and threads finish closer together if long tasks go first.
-    aim(&b, job, task / blocks, (blocks - 1 - task % blocks) * BLOCK_ROWS);
-    if (job->rows <= MAX_STREAM_ROWS)
+    aim(&b, job, task / per_head, (job->blocks - 1 - task % job->blocks) * BLOCK_ROWS);
+    if (job->sections > 1)
+      run_section(&b, job, task / per_head, task % per_head);
+    else if (job->rows <= QOPT_MAX_STREAM_QUERIES)
       attend_streaming(&b);
     else
       attend_in_tiles(&b);
   }
 }
+
+const qopt_attention_kernel QOPT_KERNEL = {BLOCK_ROWS, run_tasks};

@@ -6,6 +6,9 @@
 /// Names the kernel that runs under `isa`.
 QOPT_API void qopt_conv_describe(const qopt_conv *conv, qopt_isa isa, char *name, size_t size);
 
+/// The most tasks that threads can share in the `direct` regime, for a result of that many pixels.
+QOPT_API int64_t qopt_conv_tasks(const qopt_conv *conv, int64_t pixels);
+
 /// See qopt_matmul_split_steps.
 int qopt_conv_split_steps(const qopt_conv_call *call, qopt_isa isa);
 

@@ -2,6 +2,7 @@
 
 #include "runtime/exec/parallel.h"
 #include "runtime/kernels/matmul/rows.h"
+#include "runtime/kernels/matmul/tiling.h"
 #include "runtime/memory.h"
 #include "runtime/status.h"
 
@@ -100,6 +101,10 @@ int64_t qopt_direct_cost(const qopt_conv_call *call) {
   const int64_t rows = qopt_conv_rows(call),
                 strips = qopt_ceil_div(call->conv.matmul.n, QOPT_STRIP);
   return qopt_cost_of_tiles(rows, strips, qopt_min(rows, qopt_choose_tile_rows(rows, strips)));
+}
+
+int64_t qopt_conv_tasks(const qopt_conv *conv, int64_t pixels) {
+  return qopt_most_tiles(pixels) * qopt_ceil_div(conv->matmul.n, QOPT_STRIP);
 }
 
 /// Cores differ in speed, and a quick one can help only while tasks are left.

@@ -1,5 +1,5 @@
 target_sources(qopt_runtime PRIVATE
-  amx.c amx_trial.c dequantize.c linear.c plan.c rows.c run.c splitting.c)
+  activations.c amx.c amx_trial.c dequantize.c linear.c plan.c rows.c run.c splitting.c tiling.c)
 
 foreach(isa portable avx2 avx512)
   qopt_add_kernel(qopt_kernel_f32 ${isa} isa/kernel.c QOPT_DOT=QOPT_DOT_F32)

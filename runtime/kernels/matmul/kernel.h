@@ -187,6 +187,8 @@ struct qopt_kernel {
                           uint32_t zero_point, qopt_stage *stage);
   void (*multiply_windows)(const qopt_plan *plan, qopt_stage *stage, const qopt_windows *windows,
                            void *totals);
+  /// Adds the totals of a section of k to those of the sections before it.
+  void (*add_section)(const qopt_plan *plan, const void *section, int64_t rows, void *totals);
   /// Turns totals into results, in place.
   void (*finish)(const qopt_plan *plan, const qopt_strip *strip, const float *row_scales,
                  int64_t rows, void *totals);

@@ -11,6 +11,9 @@ QOPT_API QOPT_MUST_USE qopt_status qopt_matmul_check(const qopt_matmul *matmul);
 QOPT_API void qopt_matmul_describe(const qopt_matmul *matmul, qopt_isa isa, int64_t m, char *name,
                                    size_t size);
 
+/// The most tasks that threads can share for `m` rows of packed weights.
+QOPT_API int64_t qopt_matmul_tasks(const qopt_matmul *matmul, qopt_isa isa, int64_t m);
+
 /// Settles a name that ends in "|split" for these rows: the steps in each 16-bit sum, or 0 if they
 /// are not split.
 int qopt_matmul_split_steps(const qopt_matmul *matmul, qopt_isa isa, int64_t m,

@@ -15,12 +15,6 @@ static inline bool qopt_is_ordinary_magnitude(uint32_t magnitude) {
          (magnitude >= qopt_float_bits(0x1p-60F) && magnitude <= qopt_float_bits(0x1p60F));
 }
 
-/// The time that the busiest thread takes over tiles of this height, in rows of one strip.
-int64_t qopt_cost_of_tiles(int64_t rows, int64_t strips, int64_t height);
-
-/// Tiles are as tall as they can be, unless shorter ones share out more evenly. The height is even.
-int64_t qopt_choose_tile_rows(int64_t rows, int64_t strips);
-
 /// Fills `rows` with zeros.
 void qopt_clear_rows(const qopt_plan *plan, const qopt_rows *rows);
 

@@ -2,8 +2,9 @@
 #include "runtime/exec/parallel.h"
 #include "runtime/kernels/matmul/amx.h"
 #include "runtime/kernels/matmul/dequantize.h"
-#include "runtime/kernels/matmul/rows.h"
+#include "runtime/kernels/matmul/product.h"
 #include "runtime/kernels/matmul/splitting.h"
+#include "runtime/kernels/matmul/tiling.h"
 #include "runtime/memory.h"
 #include "runtime/module/slow_paths.h"
 #include "runtime/status.h"
@@ -12,39 +13,10 @@
 #include <stdio.h>
 
 enum {
-  MAX_TILE_ROWS = 516,      ///< Their totals stay in L2. A multiple of the kernels' six rows.
-  MIN_TILE_ROWS = 24,       ///< Fewer would not repay decoding a strip twice.
   MAX_PASS_BYTES = 8 << 20, ///< Prepared activations stay in L3.
   BATCH_ROWS = 36,          ///< See run_chunk.
   MIN_SHARED_STEPS = 1024,  ///< Steps of one row and strip. Fewer do not repay waking a thread.
-  MIN_SHARED_ELEMENTS = 16384,
 };
-
-/// One pass over some rows of a product.
-typedef struct product {
-  _Alignas(QOPT_ALIGNMENT) const qopt_matmul *matmul; ///< Workers share no line with the stack.
-  qopt_isa isa;
-  qopt_plan plan;
-  qopt_packed_layout layout;
-  const qopt_matmul_data *a;
-  const qopt_matmul_data *w; ///< NULL if `packed` is not.
-  const uint8_t *packed;
-  qopt_epilogue_fn epilogue;
-  void *context;
-
-  int64_t first_row, row_count, tile_rows;
-  int64_t chunks, strips;
-  qopt_rows rows; ///< The first chunk, with its padding. The others follow it.
-  float *row_scales;
-  uint32_t *row_is_unusual;
-  atomic_bool has_unusual_rows, has_unusual_columns;
-  _Atomic qopt_status status; ///< The first failure of a worker, and its message.
-  char message[128];
-} product;
-
-static qopt_rows rows_of_chunk(const product *job, int64_t chunk, int64_t first, int64_t count) {
-  return qopt_slice_rows(&job->plan, &job->rows, chunk * job->rows.count + first, count);
-}
 
 /// A small layer takes a few microseconds, so the cache misses at its start must overlap.
 static void prefetch_start(const void *data, size_t bytes) {
@@ -65,65 +37,6 @@ static void prefetch_strip(const product *job, int64_t strip) {
   prefetch_start(job->packed + strip * bytes, bytes);
 }
 
-// ---- Activations ----
-
-static void prepare_rows(void *context, int64_t begin, int64_t end) {
-  enum { BATCH = 32 };
-  product *job = context;
-  const qopt_plan *plan = &job->plan;
-  for (int64_t first = begin; first < end; first += BATCH) {
-    int64_t count = qopt_min(BATCH, end - first);
-    uint32_t magnitudes[BATCH] = {0};
-    for (int64_t chunk = 0; chunk < job->chunks; chunk++) {
-      qopt_rows rows = rows_of_chunk(job, chunk, first, count);
-      qopt_prepare_rows(plan, job->a, job->first_row + first, chunk * plan->chunk_k, &rows,
-                        magnitudes);
-    }
-    for (int64_t i = 0; i < count; i++) {
-      int64_t row = job->first_row + first + i;
-      bool is_ordinary = plan->w.codes->bits > 8 || (qopt_is_ordinary_magnitude(magnitudes[i]) &&
-                                                     qopt_row_is_ordinary(&plan->a, job->a, row));
-      job->row_is_unusual[first + i] = !is_ordinary;
-      if (!is_ordinary)
-        job->has_unusual_rows = true;
-      job->row_scales[first + i] =
-          plan->a_scaling == QOPT_SCALE_TOTALS
-              ? qopt_value_at(plan->a.scales, job->a->scales, row / plan->a.block_rows)
-              : 1;
-    }
-  }
-}
-
-static int64_t padded_rows(int64_t count) {
-  return count == 1 ? 1 : qopt_round_up(count, 2);
-}
-
-static int64_t prepared_row_bytes(const product *job) {
-  size_t outlier_bytes = job->plan.split_steps ? sizeof(qopt_outliers) : 0;
-  return job->chunks *
-             (QOPT_CHUNK_ROW_BYTES + job->plan.segments * sizeof(qopt_row_terms) + outlier_bytes) +
-         sizeof *job->row_scales + sizeof *job->row_is_unusual;
-}
-
-static qopt_status prepare_activations(product *job) {
-  int64_t padded = padded_rows(job->row_count), all = job->chunks * padded;
-  uint8_t *space = qopt_workspace(QOPT_WORKSPACE_SHARED, padded * prepared_row_bytes(job));
-  if (!space)
-    return QOPT_OUT_OF_MEMORY;
-  job->rows = (qopt_rows){space, (qopt_row_terms *)(space + all * QOPT_CHUNK_ROW_BYTES), padded};
-  job->row_scales = (float *)(job->rows.terms + all * job->plan.segments);
-  job->row_is_unusual = (uint32_t *)(job->row_scales + padded);
-  if (job->plan.split_steps)
-    job->rows.outliers = (qopt_outliers *)(job->row_is_unusual + padded);
-  for (int64_t chunk = 0; padded > job->row_count && chunk < job->chunks; chunk++) {
-    qopt_rows padding = rows_of_chunk(job, chunk, job->row_count, 1);
-    qopt_clear_rows(&job->plan, &padding);
-  }
-  qopt_parallel_for(job->row_count, qopt_ceil_div(MIN_SHARED_ELEMENTS, job->matmul->k),
-                    prepare_rows, job);
-  return QOPT_OK;
-}
-
 // ---- Tiles ----
 
 /// What one thread works on and with.
@@ -132,7 +45,7 @@ typedef struct tile {
   int64_t column;
   qopt_strip strip;
   qopt_stage *stage;
-  float *totals;
+  float *totals, *section_totals;
   uint8_t *dequantized_scratch;
   const float *exact; ///< The dequantized product, if some of the tile is unusual.
 } tile;
@@ -173,12 +86,20 @@ static void finish_rows(const product *job, const tile *work, int64_t begin, int
   deliver(job, work, work->totals, begin, end);
 }
 
+/// The chunks from `begin` to `end`, whose sums replace `totals`.
+typedef struct chunk_range {
+  int64_t begin, end;
+  float *totals;
+  bool is_whole; ///< It covers all of k, so its totals are the tile's and can be finished.
+} chunk_range;
+
 /// The first and last chunks go a few rows at a time. Totals are then cleared, finished and
 /// delivered while they are in L1.
-static qopt_status run_chunk(const product *job, const tile *work, int64_t chunk) {
+static qopt_status run_chunk(const product *job, const tile *work, const chunk_range *range,
+                             int64_t chunk) {
   const qopt_plan *plan = &job->plan;
   int64_t count = padded_rows(work->row_count), k = chunk * plan->chunk_k;
-  bool is_first = chunk == 0, is_last = chunk == job->chunks - 1;
+  bool is_first = chunk == range->begin, is_last = range->is_whole && chunk == range->end - 1;
   bool streams = count <= QOPT_STREAM_ROWS && !plan->always_stages;
   if (!streams)
     plan->kernel->stage(plan, &work->strip, k, count, work->stage);
@@ -186,7 +107,7 @@ static qopt_status run_chunk(const product *job, const tile *work, int64_t chunk
   for (int64_t begin = 0, end; begin < count; begin = end) {
     end = count - begin <= batch + 2 ? count : begin + batch;
     qopt_rows rows = rows_of_chunk(job, chunk, work->first_row + begin, end - begin);
-    float *totals = work->totals + begin * QOPT_STRIP;
+    float *totals = range->totals + begin * QOPT_STRIP;
     if (is_first)
       memset(totals, 0, rows.count * QOPT_STRIP_WORD_BYTES);
     if (streams)
@@ -201,24 +122,77 @@ static qopt_status run_chunk(const product *job, const tile *work, int64_t chunk
   return QOPT_OK;
 }
 
-static qopt_status run_tile(product *job, tile *work) {
-  if (job->plan.dequantizes) {
-    deliver(job, work, multiply_dequantized(job, work), 0, work->row_count);
-    return QOPT_OK;
-  }
+static qopt_status run_chunks(const product *job, const tile *work, chunk_range range) {
+  for (int64_t chunk = range.begin; chunk < range.end; chunk++)
+    QOPT_TRY(run_chunk(job, work, &range, chunk));
+  return QOPT_OK;
+}
+
+static qopt_status run_section(const product *job, const tile *work, int64_t section,
+                               float *totals) {
+  int64_t chunks = QOPT_SECTION_K / job->plan.chunk_k, begin = section * chunks;
+  return run_chunks(job, work, (chunk_range){begin, qopt_min(begin + chunks, job->chunks), totals});
+}
+
+/// Sets the tile's `exact`, which finishing its rows needs.
+static qopt_status find_unusual_results(product *job, tile *work) {
   bool is_unusual = has_unusual_results(job, work);
   if (is_unusual && job->plan.has_integer_result)
     return qopt_fail(QOPT_INVALID_ARGUMENT, "a zero point of an i32 matmul is beyond +-32000");
   if (work->strip.unusual_columns)
     job->has_unusual_columns = true;
   work->exact = is_unusual ? multiply_dequantized(job, work) : NULL;
-  for (int64_t chunk = 0; chunk < job->chunks; chunk++)
-    QOPT_TRY(run_chunk(job, work, chunk));
   return QOPT_OK;
 }
 
+static qopt_status run_tile(product *job, tile *work) {
+  if (job->plan.dequantizes) {
+    deliver(job, work, multiply_dequantized(job, work), 0, work->row_count);
+    return QOPT_OK;
+  }
+  QOPT_TRY(find_unusual_results(job, work));
+  if (job->sections == 1 || job->plan.has_integer_totals) // Integers add up the same in any order.
+    return run_chunks(job, work, (chunk_range){0, job->chunks, work->totals, true});
+  QOPT_TRY(run_section(job, work, 0, work->totals));
+  for (int64_t section = 1; section < job->sections; section++) {
+    QOPT_TRY(run_section(job, work, section, work->section_totals));
+    job->plan.kernel->add_section(&job->plan, work->section_totals, work->row_count, work->totals);
+  }
+  finish_rows(job, work, 0, work->row_count);
+  return QOPT_OK;
+}
+
+/// The thread that ends a strip's last section adds them all up, so no second launch is needed.
+static qopt_status run_shared_section(product *job, tile *work, int64_t section) {
+  int64_t strip = work->column / QOPT_STRIP, stride = padded_rows(work->row_count) * QOPT_STRIP;
+  float *sections = job->shared_sections + strip * job->sections * stride;
+  QOPT_TRY(run_section(job, work, section, sections + section * stride));
+  if (++job->finished_sections[strip] < job->sections)
+    return QOPT_OK;
+  QOPT_TRY(find_unusual_results(job, work));
+  memcpy(work->totals, sections, stride * sizeof(float));
+  for (int64_t i = 1; i < job->sections; i++)
+    job->plan.kernel->add_section(&job->plan, sections + i * stride, work->row_count, work->totals);
+  finish_rows(job, work, 0, work->row_count);
+  return QOPT_OK;
+}
+
+static int64_t tasks_per_tile(const product *job) {
+  return job->shared_sections ? job->sections : 1;
+}
+
+/// Points `work` at tile number `index`.
+static void aim(const product *job, tile *work, int64_t index, uint8_t *strip_scratch) {
+  work->first_row = index / job->strips * job->tile_rows;
+  work->row_count = qopt_min(job->tile_rows, job->row_count - work->first_row);
+  work->column = index % job->strips * QOPT_STRIP;
+  work->strip = job->w
+                    ? qopt_strip_of_unpacked(&job->layout, job->w, work->column, strip_scratch)
+                    : qopt_strip_of_packed(&job->layout, job->packed, work->column, strip_scratch);
+}
+
 static qopt_status run_tiles(product *job, qopt_tasks *tasks) {
-  size_t totals_bytes = job->tile_rows * QOPT_STRIP_WORD_BYTES;
+  size_t totals_bytes = job->tile_rows * QOPT_STRIP_WORD_BYTES * (job->sections > 1 ? 2 : 1);
   size_t strip_bytes = qopt_strip_scratch_bytes(&job->layout);
   uint8_t *space =
       qopt_workspace(QOPT_WORKSPACE_WORKER, sizeof(qopt_stage) + totals_bytes + strip_bytes +
@@ -229,17 +203,19 @@ static qopt_status run_tiles(product *job, qopt_tasks *tasks) {
   tile work = {.stage = (qopt_stage *)space,
                .totals = (float *)(space + sizeof(qopt_stage)),
                .dequantized_scratch = strip_scratch + strip_bytes};
-  int64_t index = qopt_next_task(tasks);
-  if (index >= 0)
-    prefetch_strip(job, index % job->strips);
-  for (; index >= 0; index = qopt_next_task(tasks)) {
-    work.first_row = index / job->strips * job->tile_rows;
-    work.row_count = qopt_min(job->tile_rows, job->row_count - work.first_row);
-    work.column = index % job->strips * QOPT_STRIP;
-    work.strip = job->w
-                     ? qopt_strip_of_unpacked(&job->layout, job->w, work.column, strip_scratch)
-                     : qopt_strip_of_packed(&job->layout, job->packed, work.column, strip_scratch);
-    QOPT_TRY(run_tile(job, &work));
+  if (job->sections > 1)
+    work.section_totals = work.totals + job->tile_rows * QOPT_STRIP;
+  const int64_t per_tile = tasks_per_tile(job);
+  int64_t task = qopt_next_task(tasks);
+  if (task >= 0 && task % per_tile == 0)
+    prefetch_strip(job, task / per_tile % job->strips);
+  for (int64_t open_tile = -1; task >= 0; task = qopt_next_task(tasks)) {
+    if (task / per_tile != open_tile) {
+      open_tile = task / per_tile;
+      aim(job, &work, open_tile, strip_scratch);
+    }
+    QOPT_TRY(job->shared_sections ? run_shared_section(job, &work, task % per_tile)
+                                  : run_tile(job, &work));
   }
   return QOPT_OK;
 }
@@ -253,37 +229,32 @@ static void run_share(void *context, qopt_tasks *tasks) {
     snprintf(job->message, sizeof job->message, "%s", qopt_last_error());
 }
 
-int64_t qopt_cost_of_tiles(int64_t rows, int64_t strips, int64_t height) {
-  enum { DECODING_COST = 8 };
-  return qopt_ceil_div(qopt_ceil_div(rows, height) * strips, qopt_get_threads()) *
-         (height + DECODING_COST);
-}
-
-int64_t qopt_choose_tile_rows(int64_t rows, int64_t strips) {
-  if (rows < 2 * MIN_TILE_ROWS)
-    return 2 * MIN_TILE_ROWS;
-  int64_t threads = qopt_get_threads(), fewest = qopt_ceil_div(rows, MAX_TILE_ROWS);
-  int64_t best = MAX_TILE_ROWS, best_cost = INT64_MAX;
-  for (int64_t parts = fewest; parts < fewest + threads && parts * MIN_TILE_ROWS <= rows; parts++) {
-    int64_t height = qopt_round_up(qopt_ceil_div(rows, parts), 2);
-    int64_t cost = qopt_cost_of_tiles(rows, strips, height);
-    if (cost < best_cost) {
-      best = height;
-      best_cost = cost;
-    }
-  }
-  return best;
+/// Makes each section a task, if that pays. Unpacked weights would be packed again for each.
+static qopt_status share_sections(product *job) {
+  job->shared_sections = NULL;
+  if (job->sections == 1 || !job->packed || job->row_count > job->tile_rows ||
+      !qopt_sharing_sections_pays(job->strips, job->sections))
+    return QOPT_OK;
+  size_t bytes = job->strips * job->sections * padded_rows(job->row_count) * QOPT_STRIP_WORD_BYTES;
+  uint8_t *space = qopt_workspace(QOPT_WORKSPACE_SECTIONS, bytes + job->strips * sizeof(int64_t));
+  if (!space)
+    return QOPT_OUT_OF_MEMORY;
+  job->shared_sections = (float *)space;
+  job->finished_sections = memset(space + bytes, 0, job->strips * sizeof(int64_t));
+  return QOPT_OK;
 }
 
 static qopt_status run_pass(product *job) {
   prefetch_strip(job, 0);
   if (!job->plan.dequantizes)
-    QOPT_TRY(prepare_activations(job));
+    QOPT_TRY(qopt_prepare_activations(job));
   job->tile_rows = qopt_choose_tile_rows(job->row_count, job->strips);
   int64_t height = qopt_min(job->tile_rows, job->row_count);
+  QOPT_TRY(share_sections(job));
   int64_t steps = (job->layout.words * job->plan.steps_per_word + 1) * (height + 3);
-  qopt_parallel_tasks(qopt_ceil_div(job->row_count, job->tile_rows) * job->strips,
-                      qopt_ceil_div(MIN_SHARED_STEPS, steps), run_share, job);
+  int64_t tiles = qopt_ceil_div(job->row_count, job->tile_rows) * job->strips;
+  qopt_parallel_tasks(tiles * tasks_per_tile(job),
+                      qopt_ceil_div(MIN_SHARED_STEPS * tasks_per_tile(job), steps), run_share, job);
   return job->status == QOPT_OK ? QOPT_OK : qopt_fail(job->status, "%s", job->message);
 }
 
@@ -300,8 +271,9 @@ static qopt_status run_product(product *job, int64_t m) {
     job->plan = qopt_plan_for_rows(&job->plan, job->a, m);
   job->layout = qopt_packed_layout_of(matmul);
   job->chunks = qopt_ceil_div(matmul->k, job->plan.chunk_k);
+  job->sections = qopt_sections_of(&job->plan);
   job->strips = qopt_ceil_div(matmul->n, QOPT_STRIP);
-  int64_t most_rows = qopt_max(MAX_PASS_BYTES / prepared_row_bytes(job), MAX_TILE_ROWS);
+  int64_t most_rows = qopt_max(MAX_PASS_BYTES / prepared_row_bytes(job), QOPT_MAX_TILE_ROWS);
   for (int64_t passes = qopt_ceil_div(m, most_rows); passes > 0 && job->strips; passes--) {
     job->row_count = qopt_ceil_div(m - job->first_row, passes);
     QOPT_TRY(run_pass(job));

@@ -3,6 +3,14 @@
 
 #include "runtime/kernels/matmul/isa/decode.h"
 
+static void add_section(const qopt_plan *plan, const void *section, int64_t rows, void *totals) {
+  const bool is_integer = IS_INTEGER_DOT && plan->has_integer_totals;
+  for (int64_t at = 0; at < rows * QOPT_STRIP; at += LANES) {
+    u32v before = load((float *)totals + at), added = load((const float *)section + at);
+    store((float *)totals + at, is_integer ? before + added : (u32v)((f32v)before + (f32v)added));
+  }
+}
+
 static void finish(const qopt_plan *plan, const qopt_strip *strip, const float *row_scales,
                    int64_t rows, void *totals) {
   const bool converts = plan->has_integer_totals && !plan->has_integer_result;

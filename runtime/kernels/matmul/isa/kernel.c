@@ -169,5 +169,6 @@ const qopt_kernel QOPT_KERNEL = {
     .swap_signs = QOPT_DOT == QOPT_DOT_I8 ? swap_signs : NULL,
     .stage_for_image = stage_for_image,
     .multiply_windows = multiply_windows,
+    .add_section = add_section,
     .finish = finish,
 };

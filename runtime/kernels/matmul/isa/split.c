@@ -162,5 +162,6 @@ const qopt_kernel QOPT_KERNEL = {
     .multiply = multiply,
     .stage_for_image = stage_for_image,
     .multiply_windows = multiply_windows,
+    .add_section = add_section,
     .finish = finish,
 };
