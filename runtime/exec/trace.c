@@ -1,5 +1,7 @@
 #include "runtime/exec/trace.h"
 
+#include "runtime/integers.h"
+
 #include <time.h>
 
 static _Thread_local struct {
@@ -31,4 +33,17 @@ void qopt_trace_add(qopt_trace_kind kind, int threads) {
     trace.marks[trace.count] =
         (qopt_trace_mark){kind, threads, time.tv_sec * 1000000000 + time.tv_nsec};
   trace.count++;
+}
+
+int qopt_trace_overhead(void) {
+  enum { MARKS = 100 };
+  qopt_trace_mark marks[MARKS];
+  qopt_trace_begin(marks, MARKS);
+  while (trace.count < trace.capacity)
+    qopt_trace_add(QOPT_TRACE_SERIAL, 1);
+  qopt_trace_end();
+  int64_t shortest = INT32_MAX;
+  for (int i = 1; i < MARKS; i++)
+    shortest = qopt_min(shortest, marks[i].nanoseconds - marks[i - 1].nanoseconds);
+  return (int)shortest;
 }

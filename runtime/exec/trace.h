@@ -18,11 +18,14 @@ typedef struct qopt_trace_mark {
   int64_t nanoseconds; ///< Of this thread's CPU time.
 } qopt_trace_mark;
 
+/// The nanoseconds that a mark itself adds to the time before the next.
+QOPT_API int qopt_trace_overhead(void);
+
 /// Starts tracing on this thread, into `marks`.
-QOPT_API void qopt_trace_begin(qopt_trace_mark *marks, int64_t capacity);
+void qopt_trace_begin(qopt_trace_mark *marks, int64_t capacity);
 
 /// Adds a last mark and stops. Returns the number of marks; those past the capacity were dropped.
-QOPT_API int64_t qopt_trace_end(void);
+int64_t qopt_trace_end(void);
 
 bool qopt_is_tracing(void);
 void qopt_trace_add(qopt_trace_kind kind, int threads);
