@@ -17,6 +17,7 @@ typedef struct pass_info {
   bool lowers;          ///< or it is the one that leaves more than IR,
   bool is_custom;       ///< or it runs the custom passes of `point`.
   qopt_pipeline_point point;
+  bool plans;        ///< It prepares emission, and has nothing to do in a lowered program.
   bool checks_input; ///< Its errors are the graph's mistakes. Any other pass's are qopt's limits.
 } pass_info;
 
@@ -54,8 +55,12 @@ static const pass_info passes[] = {
     {"qopt-expand-quantizers", "Spell out quantizer ops as their cheapest exact formulas",
      qopt_pass_expand_quantizers},
     {"qopt-fuse", "Group ops into kernels and epilogues", qopt_pass_fuse},
-    {"qopt-generate-kernels", "Turn kernels into vector loops, plan buffers and pack weights",
-     .lowers = true},
+    {"qopt-generate-kernels", "Schedule kernels, plan their launches, and emit both",
+     .pipeline = "qopt-schedule,qopt-plan-launches,qopt-emit-kernels"},
+    {"qopt-schedule", "Choose each kernel's tiles and sweeps", qopt_pass_schedule, .plans = true},
+    {"qopt-plan-launches", "Give each launch its buffers, weights and tasks",
+     qopt_pass_plan_launches, .plans = true},
+    {"qopt-emit-kernels", "Write kernels as vector loops, and launches as calls", .lowers = true},
 };
 
 /// qopt's passes rely on verified input, whatever came before them.
@@ -78,14 +83,23 @@ typedef struct pass_instance {
   const pass_info *info;
 } pass_instance;
 
+static bool sizes_stayed_simple(MlirOperation module) {
+  return !qopt_dim_take_overflow() ||
+         qopt_op_error(module, "has dynamic sizes that are too complicated; fix some of them");
+}
+
+static bool plan(qopt_program *program, const pass_info *info, MlirOperation module) {
+  return program->lowered.is_lowered ||
+         (info->run(program->context, module) && sizes_stayed_simple(module));
+}
+
 static bool lower(qopt_program *program, MlirOperation module) {
   if (!qopt_present(program->module) || !qopt_same(module, mlirModuleGetOperation(program->module)))
     return qopt_op_error(module, "can be lowered only by a program that has read it");
-  if (!qopt_lower(program->context, module, &program->lowered))
-    return false;
-  program->lowered.is_lowered = !qopt_dim_take_overflow();
-  return program->lowered.is_lowered ||
-         qopt_op_error(module, "has dynamic sizes that are too complicated; fix some of them");
+  if (!program->lowered.is_lowered)
+    program->lowered.is_lowered = qopt_emit_kernels(program->context, module, &program->lowered) &&
+                                  sizes_stayed_simple(module);
+  return program->lowered.is_lowered;
 }
 
 static qopt_status why_it_failed(const pass_info *info) {
@@ -98,13 +112,15 @@ static void run_instance(MlirOperation module, MlirExternalPass pass, void *user
   pass_instance *instance = user;
   qopt_program *program = instance->program;
   const pass_info *info = instance->info;
-  program->progress.step = info->lowers ? "generating kernels" : "optimizing the graph";
+  program->progress.step =
+      info->lowers || info->plans ? "generating kernels" : "optimizing the graph";
   errno = 0;
   qopt_dim_take_overflow();
   bool ok = info->lowers      ? lower(program, module)
+            : info->plans     ? plan(program, info, module)
             : info->is_custom ? qopt_run_custom_passes(program, info->point, module)
                               : !info->run || info->run(program->context, module);
-  if (ok && (program->lowered.is_lowered || qopt_verify(module)))
+  if (ok && (info->plans || program->lowered.is_lowered || qopt_verify(module)))
     return;
   ok = ok && !qopt_dim_take_overflow();
   // qopt-import is the first to look at upstream ops, so what it makes of them may be wrong too.

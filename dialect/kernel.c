@@ -2,6 +2,7 @@
 
 #include "dialect/constant.h"
 #include "dialect/function.h"
+#include "dialect/runtime_op.h"
 
 bool qopt_rereads_memory(MlirOperation op) {
   if (qopt_kind(op) != QOPT_OP_BITCAST)
@@ -47,21 +48,12 @@ MlirValue qopt_before_dropping_nans(MlirValue value) {
   return finds_nans ? x : QOPT_NO_VALUE;
 }
 
-const char *qopt_gpu_problem(MlirOperation op) {
-  if (qopt_class(op) != QOPT_CLASS_LIBRARY)
-    return NULL;
-  switch (qopt_kind(op)) {
-  case QOPT_OP_ATTENTION:
-    return "qopt has no GPU kernel for attention";
-  case QOPT_OP_SCATTER:
-    return "qopt has no GPU kernel for writing at indices";
-  case QOPT_OP_CUMSUM:
-    return "qopt has no GPU kernel for running sums";
-  case QOPT_OP_EMBEDDING_BAG:
-    return "qopt has no GPU kernel for embedding bags";
-  default:
-    return "qopt has no GPU kernel for products";
-  }
+bool qopt_target_runs(const qopt_target *target, MlirOperation op, qopt_label *problem) {
+  const qopt_runtime_op *hooks = qopt_hooks_of(qopt_kind(op));
+  if (!hooks || !target->host)
+    return true;
+  *problem = qopt_labelf("qopt has no GPU kernel for %s", hooks->plural);
+  return false;
 }
 
 int qopt_cost_of(MlirOperation op) {

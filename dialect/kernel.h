@@ -9,6 +9,7 @@
 #pragma once
 
 #include "dialect/access.h"
+#include "dialect/target.h"
 
 /// A GPU shares a row of column blocks among its multiprocessors, in strips of at least this width.
 enum { QOPT_NARROWEST_STRIP = 32 };
@@ -57,8 +58,8 @@ bool qopt_kernel_result_strides(MlirOperation kernel, int index, qopt_dim *strid
 /// Otherwise it is null.
 MlirValue qopt_before_dropping_nans(MlirValue value);
 
-/// Why a GPU cannot run the op, or NULL if it can.
-const char *qopt_gpu_problem(MlirOperation op);
+/// Whether the target can run the op. If not, `problem` says why.
+bool qopt_target_runs(const qopt_target *target, MlirOperation op, qopt_label *problem);
 
 /// An op's cost in the table, refined by its formats.
 int qopt_cost_of(MlirOperation op);

@@ -1,4 +1,5 @@
 #include "dialect/ops.h"
+#include "dialect/runtime_op.h"
 
 #include <pthread.h>
 #include <stdlib.h>
@@ -22,6 +23,12 @@ static void sort_by_name(void) {
 
 const qopt_op_info *qopt_op_describe(qopt_op_kind kind) {
   return &infos[kind];
+}
+
+const qopt_runtime_op *qopt_hooks_of(qopt_op_kind kind) {
+#define HOOKS_ROW(kind, name, class, cost) [QOPT_OP_##kind] = &QOPT_##kind##_HOOKS,
+  static const qopt_runtime_op *const hooks[QOPT_OP_COUNT] = {QOPT_RUNTIME_OPS(HOOKS_ROW)};
+  return hooks[kind];
 }
 
 qopt_op_kind qopt_kind_named(const char *name) {
@@ -94,7 +101,7 @@ bool qopt_is_inexact(MlirOperation op) {
   if (kind >= QOPT_OP_EXP && kind <= QOPT_OP_POWF)
     return true;
   bool is_sum =
-      (infos[kind].op_class == QOPT_CLASS_LIBRARY && kind != QOPT_OP_SCATTER) ||
+      (infos[kind].op_class == QOPT_CLASS_LIBRARY && !qopt_hooks_of(kind)->is_exact) ||
       ((kind == QOPT_OP_REDUCE || kind == QOPT_OP_POOL) && qopt_reduce_kind_of(op) == QOPT_SUM);
   return is_sum && qopt_format_is_float(qopt_format_of(qopt_result(op)));
 }

@@ -20,6 +20,7 @@ typedef enum qopt_op_class {
   OP(RETURN, "func.return", OTHER, 0)                                                              \
   OP(AUTOCAST_ENTER, "qopt.autocast_enter", OTHER, 0)                                              \
   OP(AUTOCAST_EXIT, "qopt.autocast_exit", OTHER, 0)                                                \
+  OP(LAUNCH, "qopt.launch", OTHER, 0)                                                              \
   OP(CONSTANT, "arith.constant", SOURCE, 0)                                                        \
   OP(SPLAT, "qopt.splat", SOURCE, 0)                                                               \
   OP(IOTA, "qopt.iota", SOURCE, 1)                                                                 \
@@ -82,6 +83,10 @@ typedef enum qopt_op_class {
   OP(DEQUANTIZE, "qopt.dequantize", QUANTIZER, 0)                                                  \
   OP(REQUANTIZE, "qopt.requantize", QUANTIZER, 0)                                                  \
   OP(POOL, "qopt.pool", QUANTIZER, 0)                                                              \
+  QOPT_RUNTIME_OPS(OP)
+
+/// The ops that a kernel of the runtime serves. runtime_op.h has their hooks.
+#define QOPT_RUNTIME_OPS(OP)                                                                       \
   OP(MATMUL, "qopt.matmul", LIBRARY, 0)                                                            \
   OP(LINEAR, "qopt.linear", LIBRARY, 0)                                                            \
   OP(CONV, "qopt.conv", LIBRARY, 0)                                                                \

@@ -290,4 +290,19 @@ irdl.dialect @qopt {
                   indices: %indices, offsets: %offsets, weights: optional %weights)
     irdl.results(result: %result)
   }
+
+  // ---- Lowering ----
+
+  // Runs the ops between it and the next launch. See lowering/plan/launches.h.
+  // Optional: `tasks`, `scratch` and `result`.
+  irdl.operation @launch {
+    %name = irdl.base "#builtin.string"
+    %kind = irdl.base "#builtin.string"
+    %impl = irdl.base "#builtin.string"
+    %ops = irdl.base "#builtin.array"
+    %reads = irdl.base "#builtin.array"
+    %writes = irdl.base "#builtin.array"
+    irdl.attributes {"name" = %name, "kind" = %kind, "impl" = %impl, "ops" = %ops,
+                     "reads" = %reads, "writes" = %writes}
+  }
 }

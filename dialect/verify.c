@@ -3,6 +3,7 @@
 
 #include "dialect/function.h"
 #include "dialect/requirements.h"
+#include "dialect/runtime_op.h"
 #include "dialect/verify_ops.h"
 
 #include <inttypes.h>
@@ -68,8 +69,10 @@ static bool verify_op(const verifier *v, MlirOperation op, qopt_op_class op_clas
       return false;
   if (!verify_value(v, op, qopt_result(op)))
     return false;
-  bool is_quantized = op_class == QOPT_CLASS_QUANTIZER || op_class == QOPT_CLASS_LIBRARY;
-  return (is_quantized ? qopt_verify_quantized_op(op) : qopt_verify_math_op(op)) &&
+  if (op_class == QOPT_CLASS_LIBRARY)
+    return qopt_hooks_of(qopt_kind(op))->verify(op);
+  return (op_class == QOPT_CLASS_QUANTIZER ? qopt_verify_quantized_op(op)
+                                           : qopt_verify_math_op(op)) &&
          verify_attr_dims(v, op);
 }
 

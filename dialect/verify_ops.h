@@ -6,8 +6,10 @@
 bool qopt_verify_math_op(MlirOperation op);
 bool qopt_verify_quantized_op(MlirOperation op);
 bool qopt_verify_attention(MlirOperation op);
-bool qopt_verify_scatter(MlirOperation op);
-bool qopt_verify_cumsum(MlirOperation op);
+bool qopt_verify_matmul(MlirOperation op);
+bool qopt_verify_linear(MlirOperation op);
+bool qopt_verify_conv(MlirOperation op);
+bool qopt_verify_embedding_bag(MlirOperation op);
 
 bool qopt_expect_axis(MlirOperation op, qopt_shape shape);
 /// Whether `value` has that shape; if not, emits "WHAT has shape ..., expected ...".

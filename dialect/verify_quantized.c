@@ -153,7 +153,19 @@ static bool verify_window(MlirOperation op, qopt_dim channels, qopt_format forma
   return qopt_expect_shape(op, "result", qopt_result(op), shape);
 }
 
-static bool verify_conv(MlirOperation op) {
+bool qopt_verify_matmul(MlirOperation op) {
+  return verify_product(op, (qopt_quantized){qopt_operand(op, 0)},
+                        (qopt_quantized){qopt_operand(op, 1)}, 2);
+}
+
+bool qopt_verify_linear(MlirOperation op) {
+  return verify_product(op, qopt_quantized_of(op, QOPT_ROLE_FIRST),
+                        qopt_quantized_of(op, QOPT_ROLE_SECOND), 1) &&
+         verify_codes(op, QOPT_ROLE_FIRST, QOPT_F32) &&
+         verify_codes(op, QOPT_ROLE_SECOND, QOPT_F32);
+}
+
+bool qopt_verify_conv(MlirOperation op) {
   qopt_quantized input = qopt_quantized_of(op, QOPT_ROLE_FIRST);
   qopt_quantized weight = qopt_quantized_of(op, QOPT_ROLE_SECOND);
   qopt_shape shape = qopt_shape_of(input.codes);
@@ -182,7 +194,7 @@ static bool verify_pool(MlirOperation op) {
   return verify_window(op, qopt_last_dim(qopt_shape_of(qopt_operand(op, 0))), format);
 }
 
-static bool verify_embedding_bag(MlirOperation op) {
+bool qopt_verify_embedding_bag(MlirOperation op) {
   qopt_bag_operands bag = qopt_bag_operands_of(op);
   qopt_shape table = qopt_shape_of(bag.table.codes), indices = qopt_shape_of(bag.indices);
   if (table.rank != 2 || indices.rank != 1 || qopt_shape_of(bag.offsets).rank != 1)
@@ -207,25 +219,8 @@ bool qopt_verify_quantized_op(MlirOperation op) {
   switch (qopt_kind(op)) {
   case QOPT_OP_SCALE:
     return verify_scale(op);
-  case QOPT_OP_MATMUL:
-    return verify_product(op, (qopt_quantized){source}, (qopt_quantized){qopt_operand(op, 1)}, 2);
-  case QOPT_OP_LINEAR:
-    return verify_product(op, qopt_quantized_of(op, QOPT_ROLE_FIRST),
-                          qopt_quantized_of(op, QOPT_ROLE_SECOND), 1) &&
-           verify_codes(op, QOPT_ROLE_FIRST, QOPT_F32) &&
-           verify_codes(op, QOPT_ROLE_SECOND, QOPT_F32);
-  case QOPT_OP_CONV:
-    return verify_conv(op);
   case QOPT_OP_POOL:
     return verify_pool(op);
-  case QOPT_OP_ATTENTION:
-    return qopt_verify_attention(op);
-  case QOPT_OP_SCATTER:
-    return qopt_verify_scatter(op);
-  case QOPT_OP_CUMSUM:
-    return qopt_verify_cumsum(op);
-  case QOPT_OP_EMBEDDING_BAG:
-    return verify_embedding_bag(op);
   case QOPT_OP_REQUANTIZE:
     computes_in = qopt_format_from_name(qopt_string_of(op, "through"));
     if (expect_computes_in(op, computes_in) && verify_codes(op, QOPT_ROLE_SECOND, computes_in))

@@ -1,6 +1,8 @@
 #include "lowering/lowering.h"
 
-#include "lowering/emit/entry.h"
+#include "lowering/plan/attributes.h"
+#include "lowering/target/hooks.h"
+#include "lowering/target/launcher.h"
 
 #include <stdlib.h>
 
@@ -20,9 +22,9 @@ static bool emit_entries(qopt_module_writer *w, const MlirOperation *functions) 
   return true;
 }
 
-bool qopt_lower(qopt_context *context, MlirOperation module, qopt_lowered *lowered) {
-  if (lowered->is_lowered)
-    return true;
+bool qopt_emit_kernels(qopt_context *context, MlirOperation module, qopt_lowered *lowered) {
+  if (!qopt_check_target(context, module))
+    return false;
   qopt_lowered_free(lowered);
   lowered->kernels = json_array();
   lowered->interface =
@@ -33,11 +35,11 @@ bool qopt_lower(qopt_context *context, MlirOperation module, qopt_lowered *lower
     return false;
 
   MlirOperation *sources = qopt_list_ops(qopt_body(module));
-  qopt_module_writer w = {.weights = {context, lowered}};
+  qopt_module_writer w = {lowered, context->target->hooks->launcher, .weights = {context}};
   lowered->target = context->target;
   emit_init(&w.e, context, module, qopt_host_of(context->target), &w.num_strings);
-  if (lowered->target->gpu)
-    qopt_begin_gpu_module(&w);
+  if (w.launcher->begin_module)
+    w.launcher->begin_module(&w);
   bool ok = lowered->is_lowered = emit_entries(&w, sources);
   for (ptrdiff_t i = 0; ok && i < arrlen(sources); i++)
     mlirOperationDestroy(sources[i]);
@@ -45,6 +47,9 @@ bool qopt_lower(qopt_context *context, MlirOperation module, qopt_lowered *lower
     arrfree(w.kernels[i].value.sizes);
   hmfree(w.kernels);
   hmfree(w.gpu_kernels);
+  if (ok)
+    mlirOperationRemoveAttributeByName(module, qopt_str(QOPT_TARGET));
+  lowered->weights = w.weights.weights;
   shfree(w.weights.places);
   arrfree(sources);
   return ok;

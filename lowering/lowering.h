@@ -1,4 +1,4 @@
-// From fused kernels to the LLVM dialect.
+// From fused kernels to the LLVM dialect, in three passes: schedule, plan launches, and emit.
 #pragma once
 
 #include "dialect/interface.h"
@@ -25,9 +25,14 @@ static inline int qopt_module_version(const qopt_lowered *lowered) {
   return lowered->target->gpu ? QOPT_GPU_MODULE_VERSION : QOPT_CPU_MODULE_VERSION;
 }
 
+// Each pass returns false after emitting an error.
+
+/// Chooses each kernel's tile and sweeps. See plan/schedule_ir.c.
+bool qopt_pass_schedule(qopt_context *context, MlirOperation module);
+/// Puts a qopt.launch before each piece of an entry's work. See plan/launches.h.
+bool qopt_pass_plan_launches(qopt_context *context, MlirOperation module);
 /// Replaces the module's functions by LLVM ones, whose bodies still hold arith, math and scf.
-/// Returns false after emitting an error.
-bool qopt_lower(qopt_context *context, MlirOperation module, qopt_lowered *lowered);
+bool qopt_emit_kernels(qopt_context *context, MlirOperation module, qopt_lowered *lowered);
 void qopt_lowered_free(qopt_lowered *lowered);
 
 /// The symbol of the qopt_run_fn of entry number `index`.

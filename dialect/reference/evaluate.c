@@ -2,6 +2,7 @@
 #include "dialect/constant.h"
 #include "dialect/reference/evaluation.h"
 #include "dialect/requirements.h"
+#include "dialect/runtime_op.h"
 #include "runtime/status.h"
 
 #include <stdlib.h>
@@ -64,24 +65,9 @@ static qopt_status evaluate_source(const qopt_evaluation *e) {
   return QOPT_OK;
 }
 
-static qopt_status evaluate_library_op(const qopt_evaluation *e) {
-  switch (e->kind) {
-  case QOPT_OP_ATTENTION:
-    return qopt_evaluate_attention(e);
-  case QOPT_OP_SCATTER:
-    return qopt_evaluate_scatter(e);
-  case QOPT_OP_CUMSUM:
-    return qopt_evaluate_cumsum(e);
-  case QOPT_OP_EMBEDDING_BAG:
-    return qopt_evaluate_embedding_bag(e);
-  default:
-    return qopt_evaluate_product(e);
-  }
-}
-
 static qopt_status dispatch(const qopt_evaluation *e) {
-  if (e->kind == QOPT_OP_CONV || e->kind == QOPT_OP_POOL)
-    return e->kind == QOPT_OP_CONV ? qopt_evaluate_conv(e) : qopt_evaluate_pool(e);
+  if (e->kind == QOPT_OP_POOL)
+    return qopt_evaluate_pool(e);
   switch (qopt_op_describe(e->kind)->op_class) {
   case QOPT_CLASS_SOURCE:
     return evaluate_source(e);
@@ -94,7 +80,7 @@ static qopt_status dispatch(const qopt_evaluation *e) {
   case QOPT_CLASS_QUANTIZER:
     return qopt_evaluate_quantizer(e);
   default:
-    return evaluate_library_op(e);
+    return qopt_hooks_of(e->kind)->evaluate(e);
   }
 }
 

@@ -22,8 +22,6 @@ qopt_status qopt_evaluate_product(const qopt_evaluation *e);
 qopt_status qopt_evaluate_conv(const qopt_evaluation *e);
 qopt_status qopt_evaluate_pool(const qopt_evaluation *e);
 qopt_status qopt_evaluate_attention(const qopt_evaluation *e);
-qopt_status qopt_evaluate_scatter(const qopt_evaluation *e);
-qopt_status qopt_evaluate_cumsum(const qopt_evaluation *e);
 qopt_status qopt_evaluate_embedding_bag(const qopt_evaluation *e);
 
 int64_t qopt_evaluate_dim(const qopt_evaluator *evaluator, qopt_dim dim);

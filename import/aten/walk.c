@@ -64,9 +64,10 @@ static void write_in_place(const aten_walk *walk, aten_node *n, aten_tensor *sel
 
 /// Refuses the node if a GPU cannot run one of the ops that it has become.
 static void check_for_gpu(aten_node *n, MlirOperation marker) {
+  qopt_label problem;
   for (MlirOperation op = qopt_next_op(marker); qopt_present(op); op = qopt_next_op(op))
-    if (qopt_gpu_problem(op))
-      aten_refuse(n, "%s", qopt_gpu_problem(op));
+    if (!qopt_target_runs(n->b->context->target, op, &problem))
+      aten_refuse(n, "%s", problem.text);
 }
 
 static void convert(const aten_walk *walk, aten_node *n) {

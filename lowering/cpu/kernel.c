@@ -173,7 +173,7 @@ bool emit_kernel(const qopt_emitter *in_module, MlirOperation kernel, qopt_kerne
   w.num_pointers = w.num_arguments + qopt_num_operands(mlirBlockGetTerminator(body)) + 1;
   *code = (qopt_kernel_code){
       qopt_labelf("%s.%s", qopt_function_name(kernel), epilogue < 0 ? "task" : "tile")};
-  bool ok = qopt_schedule_kernel(kernel, in_module->target, &w.schedule);
+  bool ok = qopt_read_schedule(kernel, in_module->target, &w.schedule);
   if (ok) {
     qopt_schedule_sizes(kernel, &w.schedule, &w.sizes);
     ok = emit_rows_function(&w);
@@ -187,9 +187,6 @@ bool emit_kernel(const qopt_emitter *in_module, MlirOperation kernel, qopt_kerne
       arrput(code->sizes, w.sizes.names[i]);
     code->tiles = qopt_dim_ceil_div(w.schedule.rows, w.schedule.tile_rows);
     code->tile_cost = qopt_dim_mul(w.schedule.row_cost, w.schedule.tile_rows);
-    ptrdiff_t sweeps = arrlen(w.schedule.sweeps);
-    code->description = qopt_labelf("generated row program, %td sweep%s, %s", sweeps,
-                                    sweeps == 1 ? "" : "s", in_module->target->name);
   }
   qopt_schedule_free(&w.schedule);
   return ok;

@@ -11,7 +11,6 @@ typedef struct qopt_kernel_code {
   qopt_label symbol;
   qopt_dim *sizes; ///< stb_ds array of the named sizes that it uses.
   qopt_dim tiles, tile_cost;
-  qopt_label description; ///< For the report.
 } qopt_kernel_code;
 
 /// Returns false after emitting an error. The caller frees `code->sizes` either way.

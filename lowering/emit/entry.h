@@ -3,8 +3,8 @@
 
 #include "lowering/cpu/kernel.h"
 #include "lowering/gpu/kernel.h"
-#include "lowering/plan/buffers.h"
-#include "lowering/weights/table.h"
+#include "lowering/lowering.h"
+#include "lowering/plan/launches.h"
 
 typedef struct qopt_gpu_kernel_key {
   const void *function;
@@ -13,6 +13,8 @@ typedef struct qopt_gpu_kernel_key {
 
 /// What the entries of one module share.
 typedef struct qopt_module_writer {
+  qopt_lowered *lowered;
+  const struct qopt_launcher *launcher;
   qopt_emitter e;
   qopt_weight_table weights;
   /// stb_ds map from a kernel function to its code.
@@ -33,55 +35,36 @@ typedef struct qopt_entry_writer {
   const char *name;
   qopt_emitter e;
   qopt_sizes sizes;
-  qopt_buffer_plan plan;
+  int num_buffers;      ///< The caller's inputs and outputs.
+  qopt_dim *slot_bytes; ///< stb_ds array with the size of each slot of the workspace.
+  /// stb_ds map from each value that owns a buffer to its memory, as the launches give it.
+  struct {
+    const void *key;
+    qopt_memory value;
+  } *memories;
+  qopt_memory packed, scratch; ///< The current launch's packed weight and scratch slot, if any.
   MlirValue buffers, slots, weight_table, status, fault; ///< In the function being written.
   bool failed;                                           ///< An error has been emitted.
 } qopt_entry_writer;
 
-/// Adds the nested module, for a context that has a GPU.
-void qopt_begin_gpu_module(qopt_module_writer *module);
-
+/// Writes entry number `index`. Returns false after emitting an error.
 bool emit_entry(qopt_module_writer *module, MlirOperation function, int index);
+/// Writes one qopt.launch, and adds it to the report.
+void emit_launch(qopt_entry_writer *w, MlirOperation launch);
 
 // ---- For the launches ----
 
 /// The address of a tensor's first element; null for a null value.
 MlirValue emit_tensor_address(qopt_entry_writer *w, MlirValue value);
-/// Those of a call's operands and then its results, as an stb_ds array that the caller frees.
+/// The addresses of a call's operands and then its results, as an stb_ds array that the caller
+/// frees.
 MlirValue *emit_call_addresses(qopt_entry_writer *w, MlirOperation call);
-MlirValue emit_weight_address(qopt_entry_writer *w, int place);
+/// The address at which `memory` starts; null for QOPT_MEMORY_NONE.
+MlirValue emit_memory_address(qopt_entry_writer *w, qopt_memory memory);
 /// Opens a branch that runs unless the call has failed.
 qopt_scope emit_if_ok(qopt_entry_writer *w);
 /// Makes `status` the call's, with the op's place before its message if it is a failure.
 void emit_check(qopt_entry_writer *w, MlirOperation op, MlirValue status);
-
-/// Generates the kernel on first use.
-const qopt_kernel_code *qopt_code_of_call(qopt_entry_writer *w, MlirOperation call);
-MlirValue emit_kernel_context(qopt_entry_writer *w, MlirOperation call);
-/// Fails the call if the kernel met an index out of range.
-void emit_fault_check(qopt_entry_writer *w, MlirOperation call);
-
-/// Adds the launch just emitted to the report, and returns its list of ops.
-json_t *qopt_report_launch(qopt_entry_writer *w, const char *name, const char *kind,
-                           const char *impl);
-void qopt_report_kernel_ops(json_t *ops, MlirOperation call);
-/// Adds the launch of a fused kernel that is no epilogue.
-void qopt_report_fused(qopt_entry_writer *w, MlirOperation call, const char *impl);
-
-/// Adds a linear's or conv's launch, named after its place in the model.
-json_t *qopt_report_product(qopt_entry_writer *w, MlirOperation op, const char *kind,
-                            const char *impl, bool is_packed);
-/// Fills in the qopt_segment that takes the result of `part`.
-void emit_segment(qopt_entry_writer *w, MlirOperation part, MlirValue *words);
-
-/// Launches a linear with its epilogues, or another op of the library class.
-void emit_linear(qopt_entry_writer *w, MlirOperation linear);
-void emit_attention(qopt_entry_writer *w, MlirOperation op);
-void emit_scatter(qopt_entry_writer *w, MlirOperation op);
-void emit_cumsum(qopt_entry_writer *w, MlirOperation op);
-void emit_conv(qopt_entry_writer *w, MlirOperation op);
-void emit_embedding_bag(qopt_entry_writer *w, MlirOperation op);
-void emit_gpu_launch(qopt_entry_writer *w, MlirOperation call);
 
 /// Fails the call if the dynamic sizes make a length negative, a tensor too large, or a slice
 /// overrun.

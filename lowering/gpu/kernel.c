@@ -62,22 +62,19 @@ static bool emit_body(const qopt_emitter *in_module, MlirBlock body, const qopt_
   return !p.failed;
 }
 
+qopt_dim qopt_count_blocks(const qopt_schedule *schedule) {
+  return qopt_dim_mul(qopt_dim_ceil_div(schedule->rows, schedule->tile_rows),
+                      schedule->strips.count);
+}
+
 bool emit_gpu_kernel(const qopt_emitter *in_module, MlirOperation kernel,
                      qopt_gpu_kernel_code *code) {
   qopt_schedule schedule;
-  bool ok = qopt_schedule_kernel(kernel, in_module->target, &schedule);
+  bool ok = qopt_read_schedule(kernel, in_module->target, &schedule);
   if (ok) {
     qopt_block_plan plan = qopt_plan_block(kernel, &schedule, in_module->has_aligned_buffers);
-    ptrdiff_t sweeps = arrlen(schedule.sweeps);
-    *code = (qopt_gpu_kernel_code){
-        code->number,
-        plan.threads,
-        plan.shared_bytes,
-        plan.workspace_bytes,
-        qopt_dim_mul(qopt_dim_ceil_div(schedule.rows, schedule.tile_rows), schedule.strips.count),
-        .description =
-            qopt_labelf("generated row program, %td sweep%s, %d threads a block, %s", sweeps,
-                        sweeps == 1 ? "" : "s", plan.threads, in_module->target->name)};
+    *code = (qopt_gpu_kernel_code){code->number, plan.threads, plan.shared_bytes,
+                                   plan.workspace_bytes, qopt_count_blocks(&schedule)};
     qopt_schedule_sizes(kernel, &schedule, &code->sizes);
     ok = emit_body(in_module, qopt_body(kernel), &schedule, &plan, code);
     arrfree(plan.places);

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "lowering/emit/emit.h"
+#include "lowering/plan/schedule.h"
 
 typedef struct qopt_gpu_kernel_code {
   int number; ///< Its place among the module's kernels, which also names it.
@@ -13,8 +14,10 @@ typedef struct qopt_gpu_kernel_code {
   int64_t workspace_bytes; ///< For each block.
   qopt_dim blocks;
   qopt_sizes sizes;
-  qopt_label description; ///< For the report.
 } qopt_gpu_kernel_code;
+
+/// The blocks of threads in a launch, once qopt_plan_block has chosen the tile.
+qopt_dim qopt_count_blocks(const qopt_schedule *schedule);
 
 /// `code->number` is set already. Returns false after emitting an error.
 bool emit_gpu_kernel(const qopt_emitter *in_module, MlirOperation kernel,

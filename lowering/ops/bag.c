@@ -1,7 +1,7 @@
 // A qopt.embedding_bag, as one call of qopt_bag_run.
 #include "dialect/constant.h"
 #include "dialect/library.h"
-#include "lowering/emit/entry.h"
+#include "lowering/ops/support.h"
 #include "runtime/memory.h"
 
 /// On small pages, nearly every lookup in a large table misses the TLB.
@@ -12,15 +12,32 @@ static void speed_up_lookups(qopt_entry_writer *w, MlirValue table) {
     qopt_move_to_huge_pages(data, qopt_bytes_of(table));
 }
 
-void emit_embedding_bag(qopt_entry_writer *w, MlirOperation op) {
+/// Returns false after emitting an error.
+static bool describe(MlirOperation op, qopt_bag *bag) {
+  qopt_bag_operands operands = qopt_bag_operands_of(op);
+  qopt_label problem;
+  return qopt_describe_bag(&operands, bag, &problem) ||
+         qopt_op_error(op, "has no kernel: %s", problem.text);
+}
+
+static bool plan(qopt_launch *launch, MlirOperation op) {
+  qopt_bag bag;
+  if (!describe(op, &bag))
+    return false;
+  launch->kind = "gather";
+  launch->impl = qopt_labelf("%s, %s table", qopt_bag_describe(launch->target->isa),
+                             qopt_format_name((qopt_format)bag.format));
+  launch->tasks = qopt_shape_of(qopt_result(op)).dims[0];
+  return true;
+}
+
+static void emit(qopt_entry_writer *w, MlirOperation op) {
   qopt_emitter *e = &w->e;
   qopt_bag_operands operands = qopt_bag_operands_of(op);
   qopt_bag bag;
-  qopt_label problem;
-  if (!qopt_describe_bag(&operands, &bag, &problem)) {
-    w->failed |= !qopt_op_error(op, "has no kernel: %s", problem.text);
+  w->failed |= !describe(op, &bag);
+  if (w->failed)
     return;
-  }
   speed_up_lookups(w, operands.table.codes);
   MlirValue fields[QOPT_WORDS(qopt_bag)];
   emit_fields(e, fields, &bag, sizeof bag);
@@ -39,8 +56,13 @@ void emit_embedding_bag(qopt_entry_writer *w, MlirOperation op) {
                                QOPT_VALUES(emit_words(e, fields, QOPT_WORDS(qopt_bag)),
                                            emit_words(e, data, QOPT_WORDS(qopt_bag_data)),
                                            emit_tensor_address(w, qopt_result(op)))));
-  qopt_label impl = qopt_labelf("%s, %s table", qopt_bag_describe(e->target->isa),
-                                qopt_format_name((qopt_format)bag.format));
-  json_array_append_new(qopt_report_launch(w, "embedding_bag", "gather", impl.text),
-                        json_string(qopt_op_name(op)));
 }
+
+const qopt_runtime_op QOPT_EMBEDDING_BAG_HOOKS = {
+    .plural = "embedding bags",
+    .verify = qopt_verify_embedding_bag,
+    .evaluate = qopt_evaluate_embedding_bag,
+    .decompose = export_embedding_bag,
+    .plan = plan,
+    .emit = emit,
+};

@@ -1,7 +1,9 @@
 // A qopt.conv and its epilogue, as one call of qopt_conv_run.
 #include "dialect/kernel.h"
 #include "dialect/library.h"
-#include "lowering/emit/entry.h"
+#include "lowering/cpu/launch.h"
+#include "lowering/ops/support.h"
+#include "passes/windows.h"
 
 static void put_data(qopt_entry_writer *w, MlirValue *words, qopt_quantized q) {
   qopt_layout layout = qopt_image_layout(q.codes);
@@ -12,19 +14,49 @@ static void put_data(qopt_entry_writer *w, MlirValue *words, qopt_quantized q) {
   words[QOPT_WORD(qopt_conv_data, zero_points)] = emit_tensor_address(w, q.zero_point);
 }
 
-void emit_conv(qopt_entry_writer *w, MlirOperation op) {
+static MlirValue decompose(qopt_builder *b, MlirOperation op) {
+  return qopt_int_of(op, "groups", 1) > 1 ? qopt_expand_groups(b, op) : qopt_expand_conv(b, op);
+}
+
+/// Returns false after emitting an error.
+static bool describe(MlirOperation op, qopt_conv *conv) {
+  qopt_label problem;
+  return qopt_describe_conv(op, qopt_quantized_of(op, QOPT_ROLE_FIRST),
+                            qopt_quantized_of(op, QOPT_ROLE_SECOND), conv, &problem) ||
+         qopt_op_error(op, "has no kernel: %s", problem.text);
+}
+
+static bool plan(qopt_launch *launch, MlirOperation op) {
+  qopt_conv conv;
+  if (!describe(op, &conv))
+    return false;
+  qopt_dim pixels = qopt_shape_span(qopt_image_layout(qopt_result(op)).shape, 0, 3);
+  launch->kind = "conv";
+  launch->tasks =
+      qopt_has_static_shape(qopt_result(op)) ? qopt_conv_tasks(&conv, pixels) : QOPT_DIM_INVALID;
+  qopt_conv_describe(&conv, launch->target->isa, launch->impl.text, sizeof launch->impl.text);
+  qopt_name_product(launch, op, qopt_has_constant_weights(qopt_quantized_of(op, QOPT_ROLE_SECOND)));
+  return true;
+}
+
+static int pack(qopt_weight_table *table, MlirOperation op, int operand) {
+  qopt_quantized weight = qopt_quantized_of(op, QOPT_ROLE_SECOND);
+  if (!qopt_is_weight_operand(op, operand) || !qopt_has_constant_weights(weight))
+    return QOPT_NOT_PACKED;
+  qopt_conv conv;
+  return describe(op, &conv) ? qopt_place_filters(table, op, &conv, weight) : -1;
+}
+
+static void emit(qopt_entry_writer *w, MlirOperation op) {
   qopt_emitter *e = &w->e;
   qopt_quantized input = qopt_quantized_of(op, QOPT_ROLE_FIRST);
   qopt_quantized weight = qopt_quantized_of(op, QOPT_ROLE_SECOND);
   qopt_conv conv;
-  qopt_label problem, impl;
-  if (!qopt_describe_conv(op, input, weight, &conv, &problem)) {
-    w->failed |= !qopt_op_error(op, "has no kernel: %s", problem.text);
+  w->failed |= !describe(op, &conv);
+  if (w->failed)
     return;
-  }
   qopt_shape from = qopt_image_layout(input.codes).shape;
   qopt_shape to = qopt_image_layout(qopt_result(op)).shape;
-  bool is_packed = qopt_has_constant_weights(weight);
 
   MlirValue words[QOPT_WORDS(qopt_conv_call)] = {0};
   emit_fields(e, &words[QOPT_WORD(qopt_conv_call, conv)], &conv, sizeof conv);
@@ -34,9 +66,8 @@ void emit_conv(qopt_entry_writer *w, MlirOperation op) {
     words[QOPT_WORD(qopt_conv_call, places) + i] = emit_dim(e, to.dims[i + 1]);
   }
   put_data(w, &words[QOPT_WORD(qopt_conv_call, a)], input);
-  if (is_packed)
-    words[QOPT_WORD(qopt_conv_call, packed)] =
-        emit_weight_address(w, qopt_place_filters(&w->module->weights, op, &conv, weight));
+  if (w->packed.kind == QOPT_MEMORY_PACKED)
+    words[QOPT_WORD(qopt_conv_call, packed)] = emit_memory_address(w, w->packed);
   else
     put_data(w, &words[QOPT_WORD(qopt_conv_call, w)], weight);
   emit_segment(w, op, &words[QOPT_WORD(qopt_conv_call, result)]);
@@ -45,10 +76,16 @@ void emit_conv(qopt_entry_writer *w, MlirOperation op) {
                                QOPT_VALUES(emit_words(e, words, QOPT_WORDS(qopt_conv_call)))));
 
   MlirOperation epilogue = qopt_epilogue_call(qopt_result(op));
-  qopt_conv_describe(&conv, e->target->isa, impl.text, sizeof impl.text);
-  json_t *ops = qopt_report_product(w, op, "conv", impl.text, is_packed);
-  if (qopt_present(epilogue)) {
+  if (qopt_present(epilogue))
     emit_fault_check(w, epilogue);
-    qopt_report_kernel_ops(ops, epilogue);
-  }
 }
+
+const qopt_runtime_op QOPT_CONV_HOOKS = {
+    .plural = "products",
+    .verify = qopt_verify_conv,
+    .evaluate = qopt_evaluate_conv,
+    .decompose = decompose,
+    .plan = plan,
+    .pack = pack,
+    .emit = emit,
+};

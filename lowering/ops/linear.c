@@ -2,7 +2,10 @@
 #include "runtime/kernels/matmul/linear.h"
 #include "dialect/kernel.h"
 #include "dialect/library.h"
-#include "lowering/emit/entry.h"
+#include "lowering/cpu/launch.h"
+#include "lowering/ops/support.h"
+
+#include <string.h>
 
 static void put_data(qopt_entry_writer *w, MlirValue *words, qopt_quantized q, int batch_rank) {
   qopt_layout layout = qopt_layout_of(q.codes);
@@ -70,42 +73,80 @@ static MlirValue emit_segments(qopt_entry_writer *w, const MlirOperation *parts)
   return segments;
 }
 
-static void report(qopt_entry_writer *w, MlirOperation linear, const MlirOperation *parts,
-                   const qopt_matmul *matmul, qopt_dim m, bool is_packed) {
-  qopt_label impl;
-  qopt_matmul typical = qopt_typical_matmul(matmul);
-  qopt_matmul_describe(&typical, w->e.target->isa, qopt_dim_is_static(m) ? m : -1, impl.text,
-                       sizeof impl.text);
-  json_t *ops = qopt_report_product(w, linear, "matmul", impl.text, is_packed);
-  for (ptrdiff_t i = 0; i < arrlen(parts); i++)
-    if (qopt_present(qopt_epilogue_call(qopt_result(parts[i]))))
-      qopt_report_kernel_ops(ops, qopt_epilogue_call(qopt_result(parts[i])));
+void qopt_name_product(qopt_launch *launch, MlirOperation op, bool is_packed) {
+  qopt_label place = qopt_print_location(mlirOperationGetLocation(op));
+  place.text[strcspn(place.text, " ")] = '\0';
+  if (place.text[0])
+    launch->name = place;
+  if (!is_packed)
+    launch->impl = qopt_labelf("%s, weights packed on each call", launch->impl.text);
 }
 
-void emit_linear(qopt_entry_writer *w, MlirOperation linear) {
+bool qopt_is_weight_operand(MlirOperation op, int operand) {
+  qopt_quantized input = qopt_quantized_of(op, QOPT_ROLE_FIRST);
+  return operand > qopt_present(input.scale) + qopt_present(input.zero_point);
+}
+
+/// Returns false after emitting an error.
+static bool describe(MlirOperation linear, qopt_matmul *matmul) {
+  qopt_label problem;
+  return qopt_describe_linear(qopt_quantized_of(linear, QOPT_ROLE_FIRST),
+                              qopt_quantized_of(linear, QOPT_ROLE_SECOND),
+                              qopt_format_of(qopt_result(linear)), matmul, &problem) ||
+         qopt_op_error(linear, "has no kernel: %s", problem.text);
+}
+
+static bool is_packed_once(qopt_quantized weight) {
+  return qopt_shape_of(weight.codes).rank == 2 && qopt_has_constant_weights(weight);
+}
+
+static bool plan(qopt_launch *launch, MlirOperation linear) {
+  qopt_matmul matmul;
+  if (!describe(linear, &matmul))
+    return false;
+  qopt_quantized weight = qopt_quantized_of(linear, QOPT_ROLE_SECOND);
+  qopt_shape shape = qopt_shape_of(qopt_result(linear));
+  int batch_rank = qopt_shape_of(weight.codes).rank - 2;
+  qopt_dim m = qopt_shape_span(shape, batch_rank, shape.rank - 1);
+  qopt_matmul typical = qopt_typical_matmul(&matmul);
+  launch->kind = "matmul";
+  launch->tasks = qopt_has_static_shape(qopt_result(linear)) && qopt_dim_is_static(matmul.k)
+                      ? qopt_dim_mul(qopt_shape_span(shape, 0, batch_rank),
+                                     qopt_matmul_tasks(&typical, launch->target->isa, m))
+                      : QOPT_DIM_INVALID;
+  qopt_matmul_describe(&typical, launch->target->isa, qopt_dim_is_static(m) ? m : -1,
+                       launch->impl.text, sizeof launch->impl.text);
+  qopt_name_product(launch, linear, is_packed_once(weight));
+  return true;
+}
+
+static int pack(qopt_weight_table *table, MlirOperation linear, int operand) {
+  qopt_quantized weight = qopt_quantized_of(linear, QOPT_ROLE_SECOND);
+  if (!qopt_is_weight_operand(linear, operand) || !is_packed_once(weight))
+    return QOPT_NOT_PACKED;
+  qopt_matmul matmul;
+  return describe(linear, &matmul) ? qopt_place_packed(table, linear, &matmul, weight) : -1;
+}
+
+static void emit(qopt_entry_writer *w, MlirOperation linear) {
   qopt_emitter *e = &w->e;
   qopt_quantized input = qopt_quantized_of(linear, QOPT_ROLE_FIRST);
   qopt_quantized weight = qopt_quantized_of(linear, QOPT_ROLE_SECOND);
   qopt_matmul matmul;
-  qopt_label problem;
-  if (!qopt_describe_linear(input, weight, qopt_format_of(qopt_result(linear)), &matmul,
-                            &problem)) {
-    w->failed |= !qopt_op_error(linear, "has no kernel: %s", problem.text);
+  w->failed |= !describe(linear, &matmul);
+  if (w->failed)
     return;
-  }
   qopt_shape shape = qopt_shape_of(input.codes);
   int batch_rank = qopt_shape_of(weight.codes).rank - 2;
   qopt_dim m = qopt_shape_span(shape, batch_rank, shape.rank - 1);
   MlirOperation *parts = list_parts(linear);
-  bool is_packed = batch_rank == 0 && qopt_has_constant_weights(weight);
 
   MlirValue words[QOPT_WORDS(qopt_linear_call)] = {0};
   emit_fields(e, &words[QOPT_WORD(qopt_linear_call, matmul)], &matmul, sizeof matmul);
   words[QOPT_WORD(qopt_linear_call, m)] = emit_dim(e, m);
   put_data(w, &words[QOPT_WORD(qopt_linear_call, a)], input, batch_rank);
-  if (is_packed)
-    words[QOPT_WORD(qopt_linear_call, packed)] =
-        emit_weight_address(w, qopt_place_packed(&w->module->weights, linear, &matmul, weight));
+  if (w->packed.kind == QOPT_MEMORY_PACKED)
+    words[QOPT_WORD(qopt_linear_call, packed)] = emit_memory_address(w, w->packed);
   else
     put_data(w, &words[QOPT_WORD(qopt_linear_call, w)], weight, batch_rank);
   words[QOPT_WORD(qopt_linear_call, num_segments)] = emit_i64(e, arrlen(parts));
@@ -119,6 +160,22 @@ void emit_linear(qopt_entry_writer *w, MlirOperation linear) {
   for (ptrdiff_t i = 0; i < arrlen(parts); i++)
     if (qopt_present(qopt_epilogue_call(qopt_result(parts[i]))))
       emit_fault_check(w, qopt_epilogue_call(qopt_result(parts[i])));
-  report(w, linear, parts, &matmul, m, is_packed);
   arrfree(parts);
 }
+
+const qopt_runtime_op QOPT_LINEAR_HOOKS = {
+    .plural = "products",
+    .verify = qopt_verify_linear,
+    .evaluate = qopt_evaluate_product,
+    .decompose = export_linear,
+    .plan = plan,
+    .pack = pack,
+    .emit = emit,
+};
+
+/// qopt-form-linears turns every matmul into a linear, so none is launched.
+const qopt_runtime_op QOPT_MATMUL_HOOKS = {
+    .plural = "products",
+    .verify = qopt_verify_matmul,
+    .evaluate = qopt_evaluate_product,
+};

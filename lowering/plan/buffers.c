@@ -131,7 +131,7 @@ static void place_results(MlirOperation function, lifetime **lifetimes, int end,
         updated < 0 ? NULL : hmgetp_null(*lifetimes, mlirBlockGetArgument(body, updated).ptr);
     if (old && old->last >= hmgets(*lifetimes, owner.ptr).first) {
       touch(lifetimes, owner, end);
-      arrput(plan->write_backs, ((qopt_write_back){value, updated}));
+      arrput(plan->write_backs, ((qopt_write_back){i, updated}));
     } else {
       hmputs(plan->buffers, ((qopt_buffer){owner.ptr, caller}));
     }

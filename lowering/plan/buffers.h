@@ -11,8 +11,7 @@ typedef struct qopt_buffer {
 
 /// A result that overwrites an argument after the last launch.
 typedef struct qopt_write_back {
-  MlirValue value;
-  int argument;
+  int result, argument;
 } qopt_write_back;
 
 typedef struct qopt_buffer_plan {

@@ -50,15 +50,19 @@ static bool is_reduce(MlirValue value) {
   return qopt_present(qopt_produced_by(value, QOPT_OP_REDUCE));
 }
 
-static void add_home(planner *p, MlirValue value, int result) {
+qopt_home qopt_home_for(MlirOperation kernel, MlirValue value, int result) {
   qopt_home home = {value, result};
   qopt_dim strides[QOPT_MAX_RANK];
-  home.is_strided = result >= 0 && qopt_kernel_result_strides(p->kernel, result, strides);
+  home.is_strided = result >= 0 && qopt_kernel_result_strides(kernel, result, strides);
   if (home.is_strided)
     home.map = qopt_strided_map(qopt_shape_of(value), strides, 0);
+  return home;
+}
+
+static void add_home(planner *p, MlirValue value, int result) {
   node_of(p, value)->home = (int)arrlen(p->schedule->homes);
   node_of(p, value)->is_local = true;
-  arrput(p->schedule->homes, home);
+  arrput(p->schedule->homes, qopt_home_for(p->kernel, value, result));
 }
 
 /// Gives `value` a home in scratch, unless it has one or is too long.
@@ -199,13 +203,20 @@ static bool same_geometry(qopt_reduction a, qopt_reduction b) {
   return a.outer == b.outer && a.length == b.length && a.inner == b.inner && a.block == b.block;
 }
 
+bool qopt_sweep_for(const qopt_schedule *s, int home, qopt_sweep *sweep) {
+  MlirOperation reduce = qopt_produced_by(s->homes[home].value, QOPT_OP_REDUCE);
+  MlirValue visited = qopt_present(reduce) ? qopt_operand(reduce, 0) : s->homes[home].value;
+  sweep->count = qopt_count_of(visited);
+  sweep->width = qopt_width_of(&s->strips, visited);
+  sweep->is_local = !qopt_present(reduce) || qopt_stays_in_tile(s, reduce, 0);
+  return !qopt_present(reduce) || qopt_reduction_of(reduce, &sweep->reduction);
+}
+
 static void sweep_reduction(planner *p, int home, int phase) {
   qopt_schedule *s = p->schedule;
   MlirOperation op = qopt_producer(s->homes[home].value);
-  qopt_sweep wanted = {phase, qopt_count_of(qopt_operand(op, 0)),
-                       .is_local = qopt_stays_in_tile(s, op, 0),
-                       .width = qopt_width_of(&s->strips, qopt_operand(op, 0))};
-  qopt_reduction_of(op, &wanted.reduction);
+  qopt_sweep wanted = {phase};
+  qopt_sweep_for(s, home, &wanted);
   qopt_sweep *sweep = s->sweeps;
   while (sweep != s->sweeps + arrlen(s->sweeps) &&
          (sweep->phase != phase || sweep->width != wanted.width ||
@@ -223,16 +234,16 @@ static void sweep_reduction(planner *p, int home, int phase) {
 static void sweep_store(planner *p, int home, int phase) {
   qopt_schedule *s = p->schedule;
   MlirValue value = s->homes[home].value;
-  int64_t width = qopt_width_of(&s->strips, value);
+  qopt_sweep wanted = {phase};
+  qopt_sweep_for(s, home, &wanted);
   bool needs_order = s->homes[home].result >= 0 && qopt_format_bits(qopt_format_of(value)) == 4;
   qopt_sweep *sweep = s->sweeps;
   while (sweep != s->sweeps + arrlen(s->sweeps) &&
-         (sweep->phase != phase || sweep->count != qopt_count_of(value) || sweep->width != width ||
+         (sweep->phase != phase || sweep->count != wanted.count || sweep->width != wanted.width ||
           !sweep->is_local || (needs_order && sweep->reduces)))
     sweep++;
   if (sweep == s->sweeps + arrlen(s->sweeps)) {
-    arrput(s->sweeps,
-           ((qopt_sweep){phase, qopt_count_of(value), .is_local = true, .width = width}));
+    arrput(s->sweeps, wanted);
     sweep = &arrlast(s->sweeps);
   }
   arrput(sweep->stores, home);
@@ -331,16 +342,28 @@ static void plan_streams(planner *p) {
       add_stream(p, home->value, arguments + home->result);
 }
 
+bool qopt_check_kernel_ops(MlirOperation kernel) {
+  for (intptr_t i = 0; i < mlirBlockGetNumArguments(qopt_body(kernel)); i++) {
+    MlirType type = mlirValueGetType(mlirBlockGetArgument(qopt_body(kernel), i));
+    if (qopt_type_problem(type))
+      return qopt_op_error(kernel, "cannot take %s: %s", qopt_print_type(type).text,
+                           qopt_type_problem(type));
+  }
+  QOPT_EACH_OP(op, qopt_body(kernel)) {
+    qopt_op_class op_class = qopt_class(op);
+    if ((op_class == QOPT_CLASS_OTHER && qopt_kind(op) != QOPT_OP_RETURN) ||
+        op_class >= QOPT_CLASS_QUANTIZER || qopt_kind(op) == QOPT_OP_CONSTANT)
+      return qopt_op_error(op, "cannot be part of a kernel");
+  }
+  return true;
+}
+
 static bool plan(planner *p) {
   qopt_schedule *s = p->schedule;
   MlirBlock body = qopt_body(p->kernel);
   for (intptr_t i = 0; i < mlirBlockGetNumArguments(body); i++)
     hmputs(p->nodes, ((node){mlirBlockGetArgument(body, i).ptr, -1}));
   for (ptrdiff_t i = 0; i < arrlen(p->ops); i++) {
-    qopt_op_class op_class = qopt_class(p->ops[i]);
-    if (op_class == QOPT_CLASS_OTHER || op_class >= QOPT_CLASS_QUANTIZER ||
-        qopt_kind(p->ops[i]) == QOPT_OP_CONSTANT)
-      return qopt_op_error(p->ops[i], "cannot be part of a kernel");
     node fresh = {qopt_result(p->ops[i]).ptr, -1, .line = line_of(p, p->ops[i])};
     hmputs(p->nodes, fresh);
   }
@@ -384,7 +407,7 @@ bool qopt_schedule_kernel(MlirOperation kernel, const qopt_target *target,
   arrsetlen(p.ops, arrlenu(p.ops) - 1);
   if (qopt_kernel_epilogue(kernel) >= 0)
     p.product = mlirBlockGetArgument(qopt_body(kernel), qopt_kernel_epilogue(kernel));
-  bool ok = plan(&p);
+  bool ok = qopt_check_kernel_ops(kernel) && plan(&p);
   arrfree(p.ops);
   hmfree(p.nodes);
   return ok;

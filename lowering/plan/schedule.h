@@ -49,7 +49,17 @@ typedef struct qopt_schedule {
 /// Returns false after emitting an error, for a kernel that qopt-fuse would not have made.
 /// On a target with thread blocks, the tile is left to each launch.
 bool qopt_schedule_kernel(MlirOperation kernel, const qopt_target *target, qopt_schedule *schedule);
+/// Reads what qopt-schedule has written. Returns false after emitting an error.
+bool qopt_read_schedule(MlirOperation kernel, const qopt_target *target, qopt_schedule *schedule);
+/// Call it after either of those, even if it failed.
 void qopt_schedule_free(qopt_schedule *schedule);
+
+/// Emits an error, and returns false, if the kernel holds an op that no sweep can compute.
+bool qopt_check_kernel_ops(MlirOperation kernel);
+/// A home for `value`, without its length.
+qopt_home qopt_home_for(MlirOperation kernel, MlirValue value, int result);
+/// Sets the elements that a sweep must visit to fill that home. False if no sweep can.
+bool qopt_sweep_for(const qopt_schedule *schedule, int home, qopt_sweep *sweep);
 
 /// Whether a tile of the op's result reads only the same tile of that operand.
 bool qopt_stays_in_tile(const qopt_schedule *schedule, MlirOperation op, int operand);
@@ -57,6 +67,8 @@ bool qopt_stays_in_tile(const qopt_schedule *schedule, MlirOperation op, int ope
 qopt_dim qopt_strip_length(const qopt_schedule *schedule, MlirValue value);
 /// The fewest rows that a tile can have, if a reduction along an outer axis is to take `columns`.
 int64_t qopt_least_tile_rows(const qopt_schedule *schedule, int columns);
+/// Adds the named sizes that `dim` is computed from.
+void qopt_note_sizes(qopt_sizes *sizes, qopt_dim dim);
 /// The dynamic sizes that the kernel's code needs.
 void qopt_schedule_sizes(MlirOperation kernel, const qopt_schedule *schedule, qopt_sizes *sizes);
 

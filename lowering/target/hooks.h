@@ -8,6 +8,7 @@
 typedef struct qopt_target_hooks {
   /// Readies LLVM's back end. It is safe to repeat.
   void (*initialize_llvm)(void);
+  const struct qopt_launcher *launcher; ///< See launcher.h.
 
   // ---- Arithmetic ----
 

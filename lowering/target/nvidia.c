@@ -3,6 +3,7 @@
 #include "lowering/gpu/casts.h"
 #include "lowering/gpu/nvvm.h"
 #include "lowering/target/hooks.h"
+#include "lowering/target/launcher.h"
 #include "lowering/target/targets.h"
 #include "runtime/status.h"
 
@@ -47,6 +48,7 @@ static void initialize_once(void) {
 
 static const qopt_target_hooks hooks = {
     .initialize_llvm = initialize_once,
+    .launcher = &qopt_gpu_launcher,
     .encode = emit_gpu_encode,
     .decode = emit_gpu_decode,
     .widen_bf16 = emit_gpu_widen,

@@ -1,6 +1,7 @@
 // x86-64, at each of the runtime's levels.
 #include "lowering/emit/position.h"
 #include "lowering/target/hooks.h"
+#include "lowering/target/launcher.h"
 #include "lowering/target/targets.h"
 #include "runtime/kernels/matmul/matmul.h"
 
@@ -91,8 +92,10 @@ static void initialize_once(void) {
   pthread_once(&once, initialize);
 }
 
-static const qopt_target_hooks hooks = {
-    .initialize_llvm = initialize_once, .to_i32 = to_i32, .scale = scale};
+static const qopt_target_hooks hooks = {.initialize_llvm = initialize_once,
+                                        .launcher = &qopt_cpu_launcher,
+                                        .to_i32 = to_i32,
+                                        .scale = scale};
 
 static qopt_target describe(qopt_isa isa) {
   bool has_avx2 = qopt_isa_includes(isa, QOPT_ISA_AVX2);

@@ -46,8 +46,8 @@ static qopt_label identify(MlirOperation op) {
 static int add_weight(qopt_weight_table *table, const char *key, const qopt_weight *weight) {
   if (!table->places)
     sh_new_strdup(table->places);
-  int place = (int)arrlen(table->lowered->weights);
-  arrput(table->lowered->weights, *weight);
+  int place = (int)arrlen(table->weights);
+  arrput(table->weights, *weight);
   shput(table->places, key, place);
   return place;
 }
@@ -106,4 +106,9 @@ int qopt_place_packed(qopt_weight_table *table, MlirOperation linear, const qopt
 int qopt_place_filters(qopt_weight_table *table, MlirOperation op, const qopt_conv *conv,
                        qopt_quantized weight) {
   return place_packed(table, op, conv, weight, qopt_image_layout(weight.codes));
+}
+
+void qopt_weight_table_free(qopt_weight_table *table) {
+  arrfree(table->weights);
+  shfree(table->places);
 }

@@ -2,18 +2,20 @@
 #pragma once
 
 #include "dialect/library.h"
-#include "lowering/lowering.h"
+#include "lowering/weights/weight.h"
 #include "runtime/kernels/matmul/matmul.h"
 
 typedef struct qopt_weight_table {
   qopt_context *context;
-  qopt_lowered *lowered;
+  qopt_weight *weights; ///< stb_ds array, in order of first use.
   /// stb_ds map from a description of the data to its place, so that nothing is stored twice.
   struct {
     char *key;
     int value;
   } *places;
 } qopt_weight_table;
+
+void qopt_weight_table_free(qopt_weight_table *table);
 
 /// Whether `value` is a constant, or a view of one.
 bool qopt_is_constant_data(MlirValue value);

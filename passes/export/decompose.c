@@ -1,9 +1,9 @@
 // Compound qopt ops, spelled with simple ones.
 #include "dialect/attention.h"
 #include "dialect/formulas.h"
+#include "dialect/runtime_op.h"
 #include "dialect/window.h"
 #include "passes/export/export.h"
-#include "passes/windows.h"
 
 #include <math.h>
 
@@ -80,7 +80,7 @@ static MlirValue values_of(qopt_builder *b, qopt_quantized q) {
   return qopt_present(q.scale) ? qopt_dequantize(b, q, QOPT_F32) : qopt_cast(b, q.codes, QOPT_F32);
 }
 
-static MlirValue linear(qopt_builder *b, MlirOperation op) {
+MlirValue export_linear(qopt_builder *b, MlirOperation op) {
   qopt_quantized input = qopt_quantized_of(op, QOPT_ROLE_FIRST);
   qopt_quantized weight = qopt_quantized_of(op, QOPT_ROLE_SECOND);
   bool is_exact = qopt_format_of(qopt_result(op)) == QOPT_I32;
@@ -89,7 +89,7 @@ static MlirValue linear(qopt_builder *b, MlirOperation op) {
                         qopt_transpose_matrix(b, is_exact ? weight.codes : values_of(b, weight)));
 }
 
-static MlirValue embedding_bag(qopt_builder *b, MlirOperation op) {
+MlirValue export_embedding_bag(qopt_builder *b, MlirOperation op) {
   qopt_bag_operands bag = qopt_bag_operands_of(op);
   qopt_dim num_bags = qopt_shape_of(qopt_result(op)).dims[0], count = qopt_count_of(bag.indices);
   MlirValue offsets = bag.offsets, rows = qopt_take(b, values_of(b, bag.table), 0, bag.indices);
@@ -128,7 +128,7 @@ static MlirValue by_head(qopt_builder *b, qopt_attention_input input, qopt_dim h
   return qopt_broadcast_blocks(b, values_of(b, q), shape, group);
 }
 
-static MlirValue attention(qopt_builder *b, MlirOperation op) {
+MlirValue export_attention(qopt_builder *b, MlirOperation op) {
   qopt_attention_operands a = qopt_attention_operands_of(op);
   qopt_dim heads = qopt_shape_of(a.query).dims[1];
   MlirValue keys = qopt_transpose_matrix(b, by_head(b, a.key, heads));
@@ -153,34 +153,8 @@ static MlirValue attention(qopt_builder *b, MlirOperation op) {
                         qopt_swap_axes(4, 1, 2));
 }
 
-/// A gather from the target and the slices laid end to end, of the last slice that lands on each
-/// place.
-static MlirValue scatter(qopt_builder *b, MlirOperation op) {
-  MlirValue parts[] = {qopt_operand(op, 0), qopt_operand(op, 2)}, indices = qopt_operand(op, 1);
-  int axis = qopt_axis_of(op);
-  qopt_shape pairs = {2, {qopt_shape_of(parts[0]).dims[axis], qopt_count_of(indices)}};
-  MlirValue places = qopt_iota(b, pairs, 0);
-  MlirValue lands = qopt_compare(b, QOPT_CMPI_EQ, places,
-                                 qopt_broadcast_to(b, qopt_cast(b, indices, QOPT_I64), pairs));
-  MlirValue slices = qopt_binary(b, QOPT_OP_ADDI, qopt_iota(b, pairs, 1),
-                                 qopt_splat_dim(b, QOPT_I64, pairs, pairs.dims[0]));
-  MlirValue sources = qopt_reduce(b, QOPT_MAX, qopt_select(b, lands, slices, places),
-                                  qopt_block_along(2, 1, QOPT_WHOLE_AXIS, 1));
-  sources = qopt_binary(b, QOPT_OP_MAXSI, sources, qopt_iota(b, qopt_shape_of(sources), 0));
-  return qopt_take(b, qopt_concat(b, parts, 2, axis), axis, sources);
-}
-
-static MlirValue cumsum(qopt_builder *b, MlirOperation op) {
-  qopt_permutation swap = qopt_swap_axes(qopt_shape_of(qopt_result(op)).rank, 0, qopt_axis_of(op));
-  MlirValue x = qopt_transpose(b, qopt_operand(op, 0), swap);
-  qopt_shape shape = qopt_shape_of(x), line = {1, {shape.dims[0]}};
-  x = qopt_reshape(b, x, (qopt_shape){2, {shape.dims[0], qopt_shape_span(shape, 1, shape.rank)}});
-  MlirValue ends = qopt_binary_with(b, QOPT_OP_ADDI, qopt_iota(b, line, 0), 1);
-  x = export_segment_sums(b, x, qopt_splat_like(b, ends, 0), ends);
-  return qopt_transpose(b, qopt_reshape(b, x, shape), swap);
-}
-
 MlirValue export_decompose(qopt_builder *b, MlirOperation op) {
+  const qopt_runtime_op *hooks = qopt_hooks_of(qopt_kind(op));
   switch (qopt_kind(op)) {
   case QOPT_OP_BITCAST:
     return qopt_class(op) == QOPT_CLASS_ELEMENTWISE
@@ -188,19 +162,7 @@ MlirValue export_decompose(qopt_builder *b, MlirOperation op) {
                : bitcast(b, qopt_operand(op, 0), qopt_result(op));
   case QOPT_OP_REDUCE:
     return reduce(b, op);
-  case QOPT_OP_CONV:
-    return qopt_int_of(op, "groups", 1) > 1 ? qopt_expand_groups(b, op) : qopt_expand_conv(b, op);
-  case QOPT_OP_LINEAR:
-    return linear(b, op);
-  case QOPT_OP_EMBEDDING_BAG:
-    return embedding_bag(b, op);
-  case QOPT_OP_ATTENTION:
-    return attention(b, op);
-  case QOPT_OP_SCATTER:
-    return scatter(b, op);
-  case QOPT_OP_CUMSUM:
-    return cumsum(b, op);
   default:
-    return QOPT_NO_VALUE;
+    return hooks && hooks->decompose ? hooks->decompose(b, op) : QOPT_NO_VALUE;
   }
 }

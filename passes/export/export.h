@@ -6,6 +6,10 @@
 
 /// The same value from simpler ops, or null if the op is as simple as they come.
 MlirValue export_decompose(qopt_builder *b, MlirOperation op);
+/// The same for particular ops, as their hooks.
+MlirValue export_linear(qopt_builder *b, MlirOperation op);
+MlirValue export_embedding_bag(qopt_builder *b, MlirOperation op);
+MlirValue export_attention(qopt_builder *b, MlirOperation op);
 
 // ---- Upstream ops. Their builders need the function, whose arguments give the dynamic sizes. ----
 

@@ -1,4 +1,4 @@
-// Attention, and the ops that work along one axis.
+// The definition of attention.
 #include "dialect/attention.h"
 #include "dialect/reference/evaluation.h"
 #include "runtime/status.h"
@@ -6,8 +6,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-
-// ---- Attention ----
 
 typedef struct input {
   const qopt_array *codes;
@@ -109,46 +107,5 @@ qopt_status qopt_evaluate_attention(const qopt_evaluation *e) {
     }
   }
   free(a.weights);
-  return QOPT_OK;
-}
-
-// ---- Along one axis ----
-
-qopt_status qopt_evaluate_scatter(const qopt_evaluation *e) {
-  const qopt_array *indices = &e->operands[1], *slices = &e->operands[2];
-  qopt_array *result = e->result;
-  int axis = qopt_axis_of(e->op);
-  int64_t length = result->shape.dims[axis],
-          inner = qopt_shape_span(result->shape, axis + 1, result->shape.rank);
-  memcpy(result->data, e->operands[0].data, qopt_format_bytes(result->format, result->count));
-  for (int64_t i = 0; i < slices->count; i++) {
-    int64_t index = qopt_array_get_int(indices, i / inner % indices->count);
-    if (index < 0 || index >= length)
-      return qopt_fail_range("index", index, length);
-    qopt_code_store(result->format, result->data,
-                    (i / inner / indices->count * length + index) * inner + i % inner,
-                    qopt_code_load(result->format, slices->data, i));
-  }
-  return QOPT_OK;
-}
-
-qopt_status qopt_evaluate_cumsum(const qopt_evaluation *e) {
-  const qopt_array *source = &e->operands[0];
-  int axis = qopt_axis_of(e->op);
-  int64_t length = source->shape.dims[axis],
-          inner = qopt_shape_span(source->shape, axis + 1, source->shape.rank);
-  for (int64_t line = 0; line < source->count / length; line++) {
-    double sum = 0, magnitude = 0;
-    uint64_t integer = 0;
-    for (int64_t i = 0; i < length; i++) {
-      int64_t at = (line / inner * length + i) * inner + line % inner;
-      if (e->magnitudes) {
-        qopt_array_set(e->result, at, sum += qopt_array_get(source, at));
-        e->magnitudes[at] = magnitude += fabs(qopt_array_get(source, at));
-      } else {
-        qopt_code_store(QOPT_I64, e->result->data, at, integer += qopt_array_get_int(source, at));
-      }
-    }
-  }
   return QOPT_OK;
 }

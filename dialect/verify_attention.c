@@ -1,4 +1,4 @@
-// Checks on attention, and on the ops that work along one axis.
+// Checks on attention.
 #include "dialect/attention.h"
 #include "dialect/verify_ops.h"
 
@@ -41,25 +41,4 @@ bool qopt_verify_attention(MlirOperation op) {
           qopt_expect_shape(op, "mask", a.mask, (qopt_shape){4, {batch, heads, queries, keys}})) &&
          qopt_expect_shape(op, "result", qopt_result(op),
                            (qopt_shape){4, {batch, queries, heads, width}});
-}
-
-bool qopt_verify_scatter(MlirOperation op) {
-  MlirValue indices = qopt_operand(op, 1), slices = qopt_operand(op, 2);
-  qopt_shape shape = qopt_shape_of(qopt_result(op));
-  qopt_format format = qopt_format_of(qopt_result(op));
-  if (!qopt_expect_axis(op, shape))
-    return false;
-  if (qopt_format_of(indices) != QOPT_I64 || qopt_shape_of(indices).rank != 1)
-    return qopt_op_error(op, "needs 1-D indices in i64");
-  if (qopt_format_of(slices) != format || qopt_format_bits(format) == 4)
-    return qopt_op_error(op, "needs a target and slices in one format of whole bytes");
-  shape.dims[qopt_axis_of(op)] = qopt_count_of(indices);
-  return qopt_expect_shape(op, "slices", slices, shape);
-}
-
-bool qopt_verify_cumsum(MlirOperation op) {
-  qopt_format format = qopt_format_of(qopt_result(op));
-  if (format != QOPT_I64 && format != QOPT_F32 && format != QOPT_F64)
-    return qopt_op_error(op, "sums in i64, f32 or f64");
-  return qopt_expect_axis(op, qopt_shape_of(qopt_result(op)));
 }
