@@ -18,6 +18,21 @@ def test_the_dialect_example_runs(tmp_path):
     assert "bit-identical" in tool("run", tmp_path / "example.mlir", "--check")
 
 
+def test_the_architecture_page_shows_real_ir(tmp_path):
+    """Each block of IR follows the command that prints it. `...` and line ends skip text."""
+    page = ROOT / "docs/architecture.md"
+    (tmp_path / "0.mlir").write_text(blocks(page, "mlir")[0])
+    steps = re.findall(r"```mlir\n// qopt-opt (.*?)\n(.*?)```", page.read_text(), re.DOTALL)
+    assert len(steps) == len(blocks(page, "mlir")) - 1 > 0
+    for i, (passes, shown) in enumerate(steps):
+        source, result = tmp_path / f"{i}.mlir", tmp_path / f"{i + 1}.mlir"
+        tool("opt", source, "--cpu=avx2", *passes.split(), "-o", result)
+        rest = result.read_text()
+        for piece in filter(None, map(str.strip, re.split(r"\.\.\.|\n", shown))):
+            assert piece in rest, passes
+            rest = rest.partition(piece)[2]
+
+
 def test_the_readme_example_runs(capsys):
     exec(blocks(ROOT / "README.md", "python")[0], {})
     assert "i4.dot-" in capsys.readouterr().out
