@@ -21,15 +21,15 @@ enum {
 
 static const char magic[16] = "qopt code 1\n", suffix[] = ".code";
 
-/// The object follows it.
+/// The start of a cache file. The object code follows it.
 typedef struct header {
   char magic[sizeof magic];
-  uint8_t checksum[LLVM_BLAKE3_OUT_LEN]; ///< Of the key and the object.
+  uint8_t checksum[LLVM_BLAKE3_OUT_LEN]; ///< A hash of the key and the object.
 } header;
 
 // ---- The folder and the key ----
 
-/// Its files are run, so it must be this user's alone.
+/// Creates the cache's folder. qopt runs its files, so no other user may be able to write there.
 static bool make_private_folder(char *path) {
   for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
     *slash = '\0';

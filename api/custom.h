@@ -3,7 +3,7 @@
 
 #include <qopt/mlir.h>
 
-/// What it points to lives as long as the program's context.
+/// A pass that the host has added. What it points to lives as long as the program's context.
 typedef struct qopt_custom_pass {
   qopt_pipeline_point point;
   int order;

@@ -44,7 +44,7 @@ qopt_status qopt_program_bind_constant(qopt_program *program, const char *name,
   return QOPT_OK;
 }
 
-/// `data` lives as long as the context.
+/// Runs the importer for that kind of input. `data` must live as long as the context.
 static qopt_status import(qopt_program *program, qopt_input_kind kind, const char *name,
                           bool is_file, const void *data, size_t size, MlirModule *module) {
   qopt_context *context = program->context;

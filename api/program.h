@@ -18,7 +18,7 @@ struct qopt_program {
   qopt_custom_pass *custom_passes; ///< stb_ds array, in the order that they run.
 
   bool has_read_mlir;
-  bool copies_constants; ///< Until it has done so.
+  bool copies_constants; ///< The option "copy-constants". It is cleared once they are copied.
   bool print_after_all, timing, print_debuginfo, print_generic;
   MlirAttribute followed; ///< An array of the recipes for the graph to follow, or null.
   qopt_lowered lowered;   ///< What lowering leaves besides the IR.

@@ -17,7 +17,8 @@ static bool is_wanted(void) {
   return foreground < 0 || foreground == getpgrp();
 }
 
-/// It has a thread of its own because the longest steps are single calls into LLVM.
+/// Updates the line each second. It needs a thread, as the longest steps are single calls into
+/// LLVM.
 static void *tick(void *state) {
   qopt_progress *progress = state;
   struct timespec next;

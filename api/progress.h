@@ -12,7 +12,7 @@ typedef struct qopt_progress {
   pthread_cond_t done;
 } qopt_progress;
 
-/// Shows nothing for the first second, nor unless standard error is a terminal.
+/// Starts a line of progress. It appears after a second, and only if standard error is a terminal.
 void qopt_progress_begin(qopt_progress *progress, const char *step);
 /// Erases the line.
 void qopt_progress_end(qopt_progress *progress);

@@ -7,7 +7,7 @@
 /// The magnitudes in each value that has been evaluated, as an stb_ds map.
 typedef struct qopt_extent {
   const void *key;
-  double largest; ///< Of the finite elements.
+  double largest; ///< The largest magnitude among the finite elements.
   bool has_inf;
 } qopt_extent;
 

@@ -17,7 +17,7 @@ static qopt_status add_buffer(qopt_trial *to, DLDataType type, int rank, int64_t
   return tensor.data ? QOPT_OK : QOPT_OUT_OF_MEMORY;
 }
 
-/// A call may update its inputs.
+/// The trial works on copies, because a call may update its inputs.
 static void copy_inputs(const qopt_trial *trial, const DLTensor *inputs) {
   for (int i = 0; i < trial->num_inputs && i < arrlen(trial->tensors); i++)
     qopt_tensor_gather(&inputs[i], trial->tensors[i].data);

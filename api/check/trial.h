@@ -15,9 +15,9 @@ typedef struct qopt_trial {
 /// after a failure.
 QOPT_MUST_USE qopt_status qopt_trial_run(qopt_program *program, const char *name,
                                          const DLTensor *inputs, int count, qopt_trial *trial);
-/// Calls it again.
+/// Calls the trial's entry again, on fresh copies of the inputs.
 QOPT_MUST_USE qopt_status qopt_trial_repeat(const qopt_trial *trial, const DLTensor *inputs);
-/// Only buffers like those of `made`, whose shapes it borrows.
+/// Gives `trial` buffers like those of `made`, but no module. It borrows their shapes.
 QOPT_MUST_USE qopt_status qopt_trial_like(const qopt_trial *made, const DLTensor *inputs,
                                           qopt_trial *trial);
 void qopt_trial_free(qopt_trial *trial);

@@ -9,7 +9,7 @@
 
 extern const char qopt_report_style[];
 
-/// Every string from the report goes through here.
+/// Writes text with HTML's special characters escaped. Every string of the report must use it.
 static void put_text(FILE *out, const char *text) {
   for (; *text; text++) {
     if (strchr("<>&\"'", *text))
@@ -168,7 +168,7 @@ static void put_kernels(FILE *out, const json_t *kernels) {
   fputs(end_table, out);
 }
 
-/// Rewrites that were declined, or operators that were left to PyTorch.
+/// Lists the rewrites that were declined, or the operators that were left to PyTorch.
 static void put_refusals(FILE *out, const char *title, const json_t *items, const char *name) {
   size_t i, count = 0;
   const json_t *item;

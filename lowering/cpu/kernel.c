@@ -59,7 +59,8 @@ static void emit_tiles(kernel_writer *w, qopt_puller *p, MlirValue begin, MlirVa
   emit_end(e, loop);
 }
 
-/// The rows of a product's tile lie too far apart for the CPU to foresee them.
+/// Prefetches what the epilogue will read and write. Its rows lie too far apart for the CPU to
+/// foresee them.
 static void prefetch_columns(kernel_writer *w, qopt_emitter *e, MlirValue first) {
   for (ptrdiff_t i = 0; i < arrlen(w->schedule.streams); i++) {
     qopt_stream stream = w->schedule.streams[i];
@@ -137,7 +138,7 @@ static void end_with_rows(const kernel_writer *w, qopt_emitter *e, MlirValue *ar
   arrfree(arguments);
 }
 
-/// A qopt_range_fn over tiles.
+/// Writes the qopt_range_fn through which threads run a range of tiles.
 static void emit_task_function(const kernel_writer *w, const char *symbol) {
   const qopt_emitter *m = w->in_module;
   qopt_emitter e = emit_function(
@@ -150,7 +151,7 @@ static void emit_task_function(const kernel_writer *w, const char *symbol) {
   end_with_rows(w, &e, arguments);
 }
 
-/// A qopt_epilogue_fn.
+/// Writes the qopt_epilogue_fn through which a product hands over each tile.
 static void emit_epilogue_function(const kernel_writer *w, const char *symbol) {
   enum { CONTEXT, TILE, FIRST_BOUND, COUNT = FIRST_BOUND + TILE_BOUNDS };
   const qopt_emitter *m = w->in_module;

@@ -3,7 +3,7 @@
 #include "lowering/emit/formats.h"
 #include "lowering/emit/reduce.h"
 
-/// The width for runs of `length` elements; 0 stands for long ones.
+/// The lanes of a vector for runs of `length` elements. A length of 0 stands for long runs.
 static int lanes_for(const qopt_target *target, qopt_dim length) {
   int lanes = target->sweep_lanes;
   while (length != 0 && lanes / 2 >= length)
@@ -43,7 +43,7 @@ static MlirValue first_lanes(qopt_emitter *e, MlirValue count, int lanes) {
                       emit_splat(e, emit_resize(e, count, e->i32, false), lanes));
 }
 
-/// Whole vectors, then a masked one. `at` has the facts that hold for all of them.
+/// Visits a run as whole vectors, and then a masked one. `at` has the facts that hold for them all.
 static void each_vector(sweeper *s, qopt_range run, qopt_position at, vector_fn visit) {
   qopt_emitter *e = s->e;
   bool is_static = run.length < QOPT_DIM_INVALID;
@@ -119,8 +119,8 @@ static bool has_wide_total(const sweeper *s, ptrdiff_t index) {
   return s->period && is_f32_sum(reduce_op(s, index));
 }
 
-/// A sum of n terms may be off by 8 + 4 * sqrt(n) roundings, and `sharers` lanes each make one for
-/// every `sharers` terms.
+/// Decides how often an f32 sum must move into f64. A sum of n terms may be off by 8 + 4 * sqrt(n)
+/// roundings. When `sharers` lanes share it, each lane rounds once for every `sharers` terms.
 static void plan_wide_totals(sweeper *s, int sharers) {
   qopt_emitter *e = s->e;
   int64_t period = INT64_C(16) * sharers;
@@ -187,7 +187,7 @@ static void prefetch_next_tile(sweeper *s, MlirValue argument, const qopt_positi
                          at->lanes);
 }
 
-/// The body of every sweep.
+/// Does a sweep's work for one vector of elements.
 static void visit_elements(sweeper *s, const qopt_position *at) {
   qopt_emitter *e = s->e;
   for (ptrdiff_t i = 0; i < arrlen(s->sweep->prefetches); i++)

@@ -78,8 +78,8 @@ static MlirValue emit_shift(qopt_emitter *e, qopt_op_kind kind, MlirValue x, Mli
                      emit_binary(e, "arith.shli", x, amount), int_like(e, x, 0));
 }
 
-/// x * Inf is x / 0. Of the product, LLVM 22 takes the sign for known even if it is the NaN of
-/// 0 * Inf, and drops the absolute value that encoding and absmax rely on.
+/// Writes x * Inf as x / 0, which has the same value. LLVM 22 assumes that it knows the product's
+/// sign, even for the NaN of 0 * Inf, and then drops the absolute value that encoding relies on.
 static MlirValue emit_multiply(qopt_emitter *e, MlirOperation op, const MlirValue *operands) {
   double factor;
   for (int i = 0; i < 2; i++)
@@ -88,7 +88,7 @@ static MlirValue emit_multiply(qopt_emitter *e, MlirOperation op, const MlirValu
   return emit_mul(e, operands[0], operands[1]);
 }
 
-/// An op whose result may need rounding or wrapping to its format.
+/// Computes the op in its register type. The caller rounds or wraps the result to its format.
 static MlirValue emit_arithmetic(qopt_emitter *e, MlirOperation op, const MlirValue *operands) {
   qopt_op_kind kind = qopt_kind(op);
   MlirValue x = operands[0];

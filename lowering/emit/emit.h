@@ -10,7 +10,7 @@ typedef struct qopt_emitter {
   bool has_aligned_buffers;  ///< On a GPU: every buffer starts at a multiple of 16 bytes.
   MlirType i1, i8, i16, i32, i64, f32, f64, ptr;
   MlirBlock module, entry;               ///< Where globals and stack slots go.
-  int *num_strings;                      ///< The module's count of them.
+  int *num_strings;                      ///< How many constant strings the module has.
   const qopt_sizes *sizes;               ///< The dynamic sizes in scope,
   MlirValue size_values[QOPT_MAX_SIZES]; ///< and their values.
 } qopt_emitter;
@@ -115,7 +115,7 @@ MlirValue emit_words(qopt_emitter *e, const MlirValue *values, int count);
 
 typedef struct qopt_scope {
   MlirOperation op;
-  MlirValue index; ///< Of a loop.
+  MlirValue index; ///< A loop's counter.
 } qopt_scope;
 
 qopt_scope emit_for(qopt_emitter *e, MlirValue begin, MlirValue end, int64_t step);
@@ -136,8 +136,8 @@ typedef enum qopt_function_style {
   QOPT_FUNCTION_PLAIN,
   QOPT_FUNCTION_KERNEL,     ///< Its pointer parameters do not alias.
   QOPT_FUNCTION_GPU_KERNEL, ///< The same, and the host can launch it.
-  QOPT_FUNCTION_STAGE,      ///< Not worth optimising.
-  QOPT_FUNCTION_ENTRY,      ///< The same, and visible outside.
+  QOPT_FUNCTION_STAGE,      ///< Some of an entry's launches. It is not worth optimising.
+  QOPT_FUNCTION_ENTRY,      ///< It is not optimised either, and is visible outside.
 } qopt_function_style;
 
 /// Starts a function, and returns an emitter for its body.

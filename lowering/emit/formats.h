@@ -8,7 +8,7 @@
 #include "lowering/emit/emit.h"
 
 MlirType register_type(const qopt_emitter *e, qopt_format format);
-/// A byte for bools and for formats of less than one.
+/// The type of one element in memory. A bool, or a format of under 8 bits, is read as a byte.
 MlirType memory_type(const qopt_emitter *e, qopt_format format);
 
 MlirValue emit_from_memory(qopt_emitter *e, MlirValue stored, qopt_format format);
@@ -20,6 +20,6 @@ MlirValue emit_code(qopt_emitter *e, qopt_format format, uint64_t code, int lane
 /// Brings the result of arithmetic on values of `format` back into it: rounds, or wraps.
 MlirValue emit_narrow(qopt_emitter *e, MlirValue x, qopt_format format);
 
-/// As qopt.cast.
+/// Converts `x` between formats, exactly as qopt.cast defines it.
 MlirValue emit_cast(qopt_emitter *e, MlirValue x, qopt_format from, qopt_format to, bool saturate,
                     bool wrap_nan);

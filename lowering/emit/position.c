@@ -33,7 +33,8 @@ MlirValue emit_each_index(qopt_emitter *e, const qopt_position *at) {
                   emit_index_mul(e, emit_lane_numbers(e, e->i64, at->lanes), at->step));
 }
 
-/// An aligned vector in a line of whole vectors is a line itself, which says more.
+/// The shortest line that the lanes are known not to cross. An aligned vector is such a line
+/// itself.
 static qopt_dim finest_line(const qopt_position *at) {
   return at->is_aligned && at->line && qopt_dim_divides(at->lanes, at->line) ? at->lanes : at->line;
 }
@@ -60,7 +61,8 @@ static MlirValue apply_map(qopt_emitter *e, MlirValue index, const qopt_index_ma
   return sum;
 }
 
-/// What consecutive lanes, staying on the map's last axis of stride 1, know of themselves after it.
+/// Works out the line and alignment of the lanes after the map. They must be consecutive, and stay
+/// on its last axis, whose stride is 1.
 static void carry_facts(const qopt_position *at, const qopt_index_map *map, qopt_position *to) {
   qopt_dim length = map->count > 1 ? map->axes[map->count - 1].length : 0, jumps = 0;
   for (int i = 0; i < map->count - 1; i++)

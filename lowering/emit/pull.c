@@ -45,7 +45,7 @@ static pulled pull_operand(qopt_puller *p, MlirOperation op, int index, qopt_pos
   return pull(p, qopt_operand(op, index), &at, ++p->last_position);
 }
 
-/// The same inside a branch, whose values are of no use after it. The result goes to `slot`.
+/// Pulls an operand only if `condition` holds. No value outlives a branch, so it goes to `slot`.
 static void pull_operand_if(qopt_puller *p, MlirValue condition, MlirOperation op, int index,
                             qopt_position at, MlirValue keep, MlirValue slot) {
   qopt_emitter *e = p->e;
@@ -59,7 +59,7 @@ static void pull_operand_if(qopt_puller *p, MlirValue condition, MlirOperation o
   arrsetlen(p->known, known);
 }
 
-/// A variable for the op's result, so far zero.
+/// A stack variable for the op's result, which starts as zero.
 static MlirValue result_slot(qopt_emitter *e, MlirOperation op, int lanes, MlirType *type) {
   MlirValue zero = emit_code(e, qopt_format_of(qopt_result(op)), 0, lanes);
   MlirValue slot = emit_stack_slot(e, *type = type_of(zero), 1);
@@ -227,7 +227,7 @@ void qopt_store_home(qopt_puller *p, int index, MlirValue vector, const qopt_pos
   emit_store_at(p->e, vector, p->homes[index].address, qopt_home_format(home), &there);
 }
 
-/// Null if the value has to be computed.
+/// Reads the value from an argument or a filled home. Returns null if it has to be computed.
 static MlirValue load(qopt_puller *p, MlirValue value, const qopt_position *at) {
   // Of two homes, the later one is the faster.
   for (ptrdiff_t i = arrlen(p->schedule->homes) - 1; at->is_local && i >= 0; i--) {

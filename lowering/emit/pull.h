@@ -17,7 +17,7 @@ typedef struct qopt_puller {
   /// On a CPU these are null, and all positions count from the tensor's.
   MlirValue first_row, strip;
 
-  /// For each home. Its address is that of position 0, even if only the tile's part exists.
+  /// The state of each home. Its address is that of position 0, even if only a tile's part exists.
   struct qopt_home_state {
     MlirValue address;
     bool is_filled;
@@ -41,11 +41,12 @@ static inline void qopt_pull_reset(qopt_puller *p) {
   arrsetlen(p->known, 0);
 }
 
+/// Computes the elements of `value` at a position, from the kernel's arguments and filled homes.
 /// Until the next reset, every call must be for the same position.
 MlirValue qopt_pull(qopt_puller *p, MlirValue value, const qopt_position *at);
 void qopt_store_home(qopt_puller *p, int index, MlirValue vector, const qopt_position *at);
 
-/// The same elements of `value`, counted from the tensor's first.
+/// The position `at` in `value`, counted from the tensor's first element and not the tile's.
 qopt_position qopt_position_in_tensor(qopt_puller *p, MlirValue value, const qopt_position *at);
 
 /// The format in which a home's memory holds it.

@@ -27,7 +27,7 @@ static void require(qopt_entry_writer *w, range_check **done, MlirOperation op, 
   emit_end(e, sound);
 }
 
-/// The length in f64, in which it cannot overflow.
+/// Computes a dynamic length in f64, where it cannot overflow.
 static MlirValue emit_estimate(qopt_emitter *e, qopt_dim dim) {
   qopt_polynomial polynomial = qopt_dim_expand(dim);
   MlirValue sum = emit_real(e, e->f64, 0);
@@ -46,7 +46,7 @@ static MlirValue emit_estimate(qopt_emitter *e, qopt_dim dim) {
   return sum;
 }
 
-/// Below the limit on elements, no index and no size in bytes overflows.
+/// Fails the call if `count` passes QOPT_MAX_ELEMENTS. Below that, no index or size can overflow.
 static void require_countable(qopt_entry_writer *w, range_check **done, MlirOperation op,
                               qopt_dim count) {
   qopt_emitter *e = &w->e;

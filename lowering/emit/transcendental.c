@@ -65,7 +65,7 @@ static MlirValue emit_exp2(qopt_emitter *e, MlirValue x) {
   return scaled_exp(e, emit_mul(e, fraction, real_like(e, x, M_LN2)), shifted);
 }
 
-/// In f64, because scale formulas take the floor of the correctly rounded result.
+/// Computes the logarithm in f64, because scale formulas take the floor of its correct rounding.
 static MlirValue emit_log(qopt_emitter *e, MlirValue x, bool is_base_2) {
   // x = m * 2^k with m in [sqrt(1/2), sqrt(2)), and ln m = 2 atanh((m - 1) / (m + 1)).
   static const double series[] = {2. / 17, 2. / 15, 2. / 13, 2. / 11, 2. / 9,

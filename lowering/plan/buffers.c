@@ -40,7 +40,7 @@ static MlirValue owner_of(MlirValue value) {
 typedef struct lifetime {
   const void *key;
   MlirValue value;
-  int first, last; ///< Launches.
+  int first, last; ///< The first and last launch that use it.
 } lifetime;
 
 static void touch(lifetime **lifetimes, MlirValue value, int launch) {

@@ -7,7 +7,7 @@ enum {
   CACHED_ELEMENTS = 1 << 15,   ///< A smaller tensor is likely to be in L2,
   STREAMED_ELEMENTS = 1 << 19, ///< and one of this size unlikely.
   SPILL_COST = 6,       ///< Above this, storing and reloading a value beats computing it again.
-  COLUMNS_PER_TILE = 64 ///< Of a reduction along an outer axis.
+  COLUMNS_PER_TILE = 64 ///< The columns that a tile should have in a reduction down them.
 };
 
 /// What is known of one value of the kernel.
@@ -17,7 +17,7 @@ typedef struct node {
   bool is_local;    ///< Some sweep reaches it within the tile's rows.
   int phase;        ///< The first in which it can be computed at a sweep's own position,
   int settled;      ///< and the first in which it can be read at any position.
-  int cost;         ///< Of computing it from arguments and homes.
+  int cost;         ///< What it takes to compute it from arguments and homes.
   uint64_t used_in; ///< A bit for each phase that needs it at the sweep's own position.
   qopt_dim line;
 } node;
@@ -25,7 +25,7 @@ typedef struct node {
 typedef struct planner {
   qopt_schedule *schedule;
   MlirOperation kernel;
-  MlirOperation *ops; ///< Without the return.
+  MlirOperation *ops; ///< The kernel's ops, without its return.
   node *nodes;        ///< stb_ds map from values.
   MlirValue product;  ///< The argument whose epilogue the kernel is, or null.
   const qopt_target *target;
@@ -107,7 +107,7 @@ static qopt_dim line_to_store(planner *p, const qopt_home *home) {
   return home->is_strided ? qopt_dim_gcd(line, qopt_line_through(&home->map, 0)) : line;
 }
 
-/// Without reductions any number of rows will do, so let each hold whole lines.
+/// A kernel without reductions can be cut anywhere, so this makes each row hold whole lines.
 static void lengthen_rows(planner *p) {
   for (ptrdiff_t i = 0; i < arrlen(p->ops); i++)
     if (qopt_kind(p->ops[i]) == QOPT_OP_REDUCE)
@@ -128,7 +128,7 @@ static bool is_computed(MlirValue value) {
          qopt_cost_of(qopt_producer(value)) > 0;
 }
 
-/// Reductions must be stored. So is what a broadcast would otherwise compute many times over.
+/// Gives a home to every reduction, and to what a broadcast would otherwise compute many times.
 static bool store_reductions_and_scales(planner *p) {
   int64_t limit = p->target->reduction_scratch;
   for (ptrdiff_t i = arrlen(p->ops) - 1; i >= 0; i--) {
@@ -299,7 +299,7 @@ static void choose_tile(planner *p) {
   qopt_schedule *s = p->schedule;
   qopt_dim longest = s->longest;
   int64_t limit = p->target->tile_elements;
-  if (qopt_present(p->product)) { // It arrives in short runs.
+  if (qopt_present(p->product)) { // A product arrives one narrow tile at a time.
     longest = qopt_dim_exact_div(qopt_count_of(p->product), s->rows);
     limit = p->target->product_columns;
   }
@@ -309,8 +309,8 @@ static void choose_tile(planner *p) {
     s->tile_rows *= 2;
 }
 
-/// A tile's first sweep waits for memory and its later ones leave memory idle, unless the last asks
-/// for the next tile.
+/// Has the last sweep prefetch the next tile. Otherwise the first sweep would wait for memory, and
+/// the later ones would leave it idle.
 static void plan_prefetches(planner *p) {
   qopt_sweep *last = &arrlast(p->schedule->sweeps);
   const MlirValue *arguments = p->schedule->in_step;

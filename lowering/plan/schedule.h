@@ -18,7 +18,7 @@ typedef struct qopt_home {
 
 typedef struct qopt_sweep {
   int phase;
-  qopt_dim count;           ///< Of the elements that it visits, in all rows.
+  qopt_dim count;           ///< The number of elements that it visits, in all rows.
   int *stores;              ///< stb_ds array of homes that have `count` elements.
   int *reduces;             ///< stb_ds array of homes that are reductions of `count` elements,
   qopt_reduction reduction; ///< all with this geometry.

@@ -63,7 +63,7 @@ bool qopt_keeps_strip(const qopt_strips *strips, MlirOperation op, int operand) 
 
 typedef struct cutter {
   qopt_strips strips;
-  MlirOperation *ops; ///< Without the return.
+  MlirOperation *ops; ///< The kernel's ops, without its return.
   qopt_dim rows;
 } cutter;
 

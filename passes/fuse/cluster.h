@@ -45,8 +45,8 @@ typedef struct node {
   int copy_depth;   ///< For a cheap op, how many such ops lie between it and narrower data; else 0.
   MlirValue linear; ///< The latest result of a linear that it is computed from.
   int linear_order;
-  bool follows_reduce; ///< Of that result.
-  int num_products;    ///< That flow, element by element, into this op and nowhere else.
+  bool follows_reduce; ///< A reduction lies between that result and this op.
+  int num_products;    ///< The products that flow, element by element, only into this op.
   int parts_group;     ///< For a placed concat: a kernel that writes some of it.
 } node;
 
@@ -69,7 +69,7 @@ double fuse_bytes_of(MlirValue value);
 bool fuse_is_plain_view(MlirOperation op);
 void fuse_add_node(clusterer *c, MlirOperation op);
 void fuse_add_path(reach *r, uintptr_t path);
-/// Over the uses in kernels of that depth.
+/// How the kernels of that depth reach `value`, over all its uses in them.
 reach fuse_reach_of(clusterer *c, MlirValue value, int depth);
 /// The least depth for `op`, if it must lie this much deeper than kernels and other users.
 int fuse_depth_needed(clusterer *c, MlirOperation op, int kernel_gap, int other_gap);

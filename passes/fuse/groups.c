@@ -67,8 +67,8 @@ static bool drops_nans(MlirOperation op) {
          qopt_present(qopt_before_dropping_nans(qopt_result(select)));
 }
 
-/// A widening cast, and the scaling after it, are better repeated than stored wide. So is dropping
-/// NaN, since the value is needed as it was too.
+/// Finds the ops that each kernel should repeat, rather than read from memory: a widening cast, the
+/// scaling after it, and the dropping of NaN before a scale. Returns 0 for any other op.
 static int copy_depth_of(clusterer *c, MlirOperation op) {
   if (qopt_class(op) != QOPT_CLASS_ELEMENTWISE)
     return 0;

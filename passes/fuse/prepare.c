@@ -7,9 +7,9 @@
 enum {
   SERIAL_ELEMENTS = 1 << 16, ///< A longer reduction to one value is worth sharing among threads.
   PARTIAL_ELEMENTS = 1 << 13,
-  PARTIAL_LINES = 256, ///< Of a reduction along an outer axis, on a GPU.
+  PARTIAL_LINES = 256, ///< The lines in each part of a long reduction down the columns.
   MANY_GPU_ROWS = 128,
-  NARROWEST_PART = 8 ///< Of a concat that kernels read with whole vectors.
+  NARROWEST_PART = 8 ///< A concat with narrower parts cannot be read as whole vectors.
 };
 
 MlirValue qopt_copy_for_fusion(qopt_builder *b, MlirValue value) {
