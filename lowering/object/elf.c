@@ -29,8 +29,8 @@ static Elf64_Phdr *find_last_segment(char *elf) {
   return last;
 }
 
-/// Moves the stand-in section past the file's `size` bytes, and gives it `bytes`. Returns its new
-/// offset, or 0 if the file is not laid out as this needs.
+/// Moves the placeholder section past the file's `size` bytes, and gives it `bytes`. Returns its
+/// new offset, or 0 if the file is not laid out as this needs.
 static size_t grow_section(char *elf, size_t size, size_t bytes) {
   const Elf64_Ehdr *header = (const Elf64_Ehdr *)elf;
   if (size < sizeof *header || header->e_shoff + header->e_shnum * sizeof(Elf64_Shdr) > size)

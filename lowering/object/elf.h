@@ -1,6 +1,6 @@
 // Putting weights into an ELF file that LLVM and the linker have made without them.
 //
-// The file has a small stand-in section for the weights, and finds each at its offset from the
+// The file has a small placeholder section for the weights, and finds each at its offset from the
 // start of that section. Writing the file moves the section to the end and gives it its true size.
 #pragma once
 

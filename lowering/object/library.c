@@ -124,13 +124,13 @@ static LLVMValueRef *spell_weights(const writer *w, const qopt_weight *weights) 
 
 /// The addresses that the weights will have once qopt_write_with_weights has added them.
 static LLVMValueRef *reserve_weights(const writer *w, const qopt_weight *weights) {
-  LLVMValueRef stand_in = bytes(w, "", 1, QOPT_ALIGNMENT), *addresses = NULL;
-  LLVMSetSection(stand_in, QOPT_OBJECT_WEIGHTS);
+  LLVMValueRef placeholder = bytes(w, "", 1, QOPT_ALIGNMENT), *addresses = NULL;
+  LLVMSetSection(placeholder, QOPT_OBJECT_WEIGHTS);
   // QOPT_LIBRARY_SCRIPT names .bss, and lld has that section only if something is in it.
   LLVMSetGlobalConstant(global(w, word(w, 0), sizeof(int64_t)), false);
   int64_t offset = 0;
   for (ptrdiff_t i = 0; i < arrlen(weights); i++) {
-    arrput(addresses, LLVMConstGEP2(LLVMInt8TypeInContext(w->context), stand_in,
+    arrput(addresses, LLVMConstGEP2(LLVMInt8TypeInContext(w->context), placeholder,
                                     (LLVMValueRef[]){word(w, offset)}, 1));
     offset += (int64_t)qopt_weight_stride(&weights[i]);
   }
