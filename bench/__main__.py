@@ -8,9 +8,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+from bench import page, stored
 from bench.measure import Bench
 from bench.spec import THREADS, Row, Settings
-from bench.table import describe_machine, format_table
+from bench.table import describe_machine, format_table, rows_to_store
 
 SUITES = [
     module.name.replace("_", "-")
@@ -43,7 +44,10 @@ def parse_arguments() -> argparse.Namespace:
     add("--only-qopt", action="store_true", help="leave out the peers, but not the ceilings")
     add("--rounds", type=int, default=9, help="samples of each contender (default: 9)")
     add("--small", action="store_true", help="tiny sizes, which only test the benchmark itself")
+    add("--store", metavar="MACHINE", help="publish the rows in docs/performance.md, as MACHINE's")
     arguments = parser.parse_args()
+    if arguments.store and (arguments.small or arguments.only_qopt):
+        parser.error("--store publishes whole rows at their full size")
     for name in arguments.suites:
         if name not in SUITES:
             parser.error(f"no suite is named '{name}'; choose from {', '.join(SUITES)}")
@@ -86,6 +90,10 @@ def run(isa: str, arguments: argparse.Namespace) -> bool:
             if results := [bench.measure(row) for row in rows]:
                 print(f"### {name}, {isa}\n\n{format_table(results, settings)}\n", flush=True)
                 succeeded &= not any(result.has_failed for result in results)
+                if arguments.store and succeeded:
+                    machine = arguments.store + (f", {isa}" if settings.is_capped else "")
+                    stored.store(name, rows_to_store(results, machine))
+                    page.write()
     return succeeded
 
 

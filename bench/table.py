@@ -1,6 +1,7 @@
 """Results as Markdown."""
 
 import re
+import subprocess
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from importlib import metadata
@@ -84,11 +85,26 @@ def format_notes(results: Sequence[Result]) -> list[str]:
     ]
 
 
-def format_table(results: Sequence[Result], settings: Settings) -> str:
+def column_titles(results: Sequence[Result]) -> dict[str, str]:
+    """The title of each contender that has a cell, in the order of the columns."""
     roles = {c.name: c.role for r in results for c in r.row.contenders if format_cell(r, c.name)}
     names = sorted(roles, key=lambda name: roles[name].value)
-    titles = [f"ceiling: {name}" if roles[name] is Role.CEILING else name for name in names]
-    cells = [["case", "M", *titles, "qopt's speed (target)"]]
+    return {name: f"ceiling: {name}" if roles[name] is Role.CEILING else name for name in names}
+
+
+def rows_to_store(results: Sequence[Result], machine: str) -> list[dict[str, str]]:
+    command = ["git", "rev-parse", "--short", "HEAD"]
+    commit = subprocess.check_output(command, cwd=Path(__file__).parent, text=True).strip()
+    return [
+        {"Case": r.row.case, "M": str(r.row.m or ""), "Machine": machine, "Commit": commit}
+        | {title: format_cell(r, name) for name, title in column_titles([r]).items()}
+        for r in results
+    ]
+
+
+def format_table(results: Sequence[Result], settings: Settings) -> str:
+    names = column_titles(results)
+    cells = [["case", "M", *names.values(), "qopt's speed (target)"]]
     for result in results:
         times = [format_cell(result, name) for name in names]
         row = result.row

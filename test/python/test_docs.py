@@ -50,3 +50,15 @@ def test_every_listed_rewrite_can_be_disabled(tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_performance_page_has_every_stored_result(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT)
+    from bench import page, stored
+
+    text = page.PAGE.read_text()
+    assert page.with_tables(text) == text, "run python -m bench.page"
+    assert set(page.PLACE.findall(text)) == {path.stem for path in stored.FOLDER.iterdir()}
+    row = {"qopt": "1 ms", "qopt export": "1 µs", "ceiling: read": "1 µs", "slow": "1 s"}
+    assert page.verdict(row | {"near": "950 µs"}) == "tie with near"
+    assert page.verdict({"qopt": "10 tokens/s", "peer": "20 tokens/s"}) == "0.50× peer"
