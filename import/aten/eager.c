@@ -49,7 +49,7 @@ qopt_format aten_carrier(qopt_format format) {
 }
 
 MlirValue aten_cast(aten_node *n, MlirValue x, qopt_format format) {
-  return qopt_cast_with(n->b, x, format, format == QOPT_E4M3 && n->saturates_e4m3, false);
+  return qopt_cast_with(n->b, x, format, format == QOPT_E4M3, false);
 }
 
 MlirValue aten_widen(aten_node *n, MlirValue x) {
@@ -89,7 +89,7 @@ static qopt_shape shape_of(aten_operand x) {
 MlirValue aten_expand(aten_node *n, aten_operand x, qopt_format format, qopt_shape shape) {
   if (x.is_dynamic)
     return qopt_splat_dim(n->b, format, shape, x.integer);
-  if (!qopt_present(x.tensor) && format == QOPT_E4M3 && n->saturates_e4m3 && fabs(x.real) > 448)
+  if (!qopt_present(x.tensor) && format == QOPT_E4M3 && fabs(x.real) > 448)
     x = aten_of_real(copysign(448, x.real));
   if (!qopt_present(x.tensor))
     return x.format == QOPT_F64 ? qopt_splat(n->b, format, shape, x.real)

@@ -256,12 +256,6 @@ static qopt_status import_function(importer *im, MlirModule module, MlirLocation
   return status;
 }
 
-/// PyTorch's cast saturates from 2.13 on. A program that names no version is taken to be recent.
-static bool saturates_e4m3(const json_t *program) {
-  const char *version = json_string_value(json_object_get(program, "torch_version"));
-  return !version || strncmp(version, "2.", 2) != 0 || strtol(version + 2, NULL, 10) >= 13;
-}
-
 qopt_status aten_import_graph(qopt_context *context, const char *name, const json_t *program,
                               const qopt_bound_constant *constants, int num_constants,
                               MlirModule *module) {
@@ -269,7 +263,7 @@ qopt_status aten_import_graph(qopt_context *context, const char *name, const jso
   const json_t *major = json_object_get(json_object_get(program, "schema_version"), "major");
   qopt_format default_float = aten_read_dtype(json_object_get(program, "qopt_default_dtype"));
   importer im = {{name, json_is_true(json_object_get(program, "qopt_keep_strides")),
-                  default_float ? default_float : QOPT_F32, saturates_e4m3(program)},
+                  default_float ? default_float : QOPT_F32},
                  context,
                  program,
                  json_object_get(graph_module, "graph"),

@@ -25,7 +25,6 @@ typedef struct aten_node {
   const json_t *json;
   const aten_examples *examples;
   qopt_format default_float; ///< What a Python float makes of an integer tensor.
-  bool saturates_e4m3;       ///< Whether a cast to E4M3 saturates, or overflows to NaN.
   int variant;               ///< From the operator's table entry.
   bool is_in_place;
 

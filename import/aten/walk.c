@@ -108,8 +108,7 @@ static void try_convert(const aten_walk *walk, aten_node *n) {
 
 static qopt_status import_operator(aten_walk *walk, aten_scope *scope, const json_t *json,
                                    const json_t **outputs) {
-  aten_node n = {&walk->body,         scope, json, &walk->examples, walk->default_float,
-                 walk->saturates_e4m3};
+  aten_node n = {&walk->body, scope, json, &walk->examples, walk->default_float};
   qopt_status status = QOPT_OK;
   for (int i = 0; i < arrlen(outputs) && status == QOPT_OK; i++) {
     aten_tensor *tensor;

@@ -7,7 +7,6 @@ typedef struct aten_walk {
   const char *name;   ///< Of the graph, for messages.
   bool keeps_strides; ///< Arguments have the strides that the graph records, not dense ones.
   qopt_format default_float;
-  bool saturates_e4m3;
   aten_examples examples;
   qopt_builder body;
   aten_tensor **tensors; ///< stb_ds array of all that were created, for the caller to free.

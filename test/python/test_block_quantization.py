@@ -174,7 +174,6 @@ print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * 1024 - ten
 """
 
 
-@pytest.mark.skipif(torch.__version__ < "2.12", reason="this PyTorch cannot save E8M0 tensors")
 def test_memory_beyond_inputs_and_outputs_does_not_grow(tmp_path):
     model, _ = MODELS["rmsnorm_mxfp8_quant"]()
     args = torch.randn(4, K).bfloat16(), torch.randn(K).bfloat16()

@@ -108,6 +108,7 @@ def test_weights_as_arguments_and_no_batch(options):
     check(F.conv2d, inputs, "exported", options, assert_close)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.12", reason="its export holds for few sizes of image")
 def test_dynamic_batch_and_image():
     model = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.MaxPool2d(3, 2, 1), nn.AdaptiveAvgPool2d(1))
     dynamic = dict.fromkeys((0, 2, 3), torch.export.Dim.DYNAMIC)

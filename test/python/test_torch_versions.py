@@ -2,9 +2,7 @@
 
 import ast
 import functools
-import json
 import logging
-import zipfile
 from pathlib import Path
 
 import pytest
@@ -136,25 +134,3 @@ def test_without_a_needed_name_pytorch_runs_the_graph(changed_pytorch, caplog):
         torch.compile(lambda x: x + 2, backend="qopt", options={"strict": True})(x)
     with pytest.raises(qopt.UnsupportedError, match=r"has no torch.utils._gone.Max"):
         qopt.compile(torch.export.export(nn.ReLU(), (x,)))
-
-
-class ToE4M3(nn.Module):
-    def forward(self, x):
-        return x.to(torch.float8_e4m3fn).view(torch.uint8)
-
-
-@pytest.mark.parametrize(("version", "code"), [("2.12.1+cpu", 0x7F), ("2.13.0", 0x7E)])
-def test_a_cast_to_e4m3_overflows_as_in_the_version_that_saved_it(version, code, tmp_path):
-    x = torch.tensor([448.0, 1000.0])
-    torch.export.save(torch.export.export(ToE4M3(), (x,)), tmp_path / "saved.pt2")
-    with (
-        zipfile.ZipFile(tmp_path / "saved.pt2") as saved,
-        zipfile.ZipFile(tmp_path / "model.pt2", "w") as changed,
-    ):
-        for name in saved.namelist():
-            data = saved.read(name)
-            if name.endswith("models/model.json"):
-                data = json.dumps(json.loads(data) | {"torch_version": version})
-            changed.writestr(name, data)
-    assert qopt.compile(tmp_path / "model.pt2")(x).tolist() == [0x7E, code]
-    assert torch.equal(torch.compile(ToE4M3(), backend="qopt")(x), ToE4M3()(x))

@@ -31,7 +31,9 @@ def tool(name, *arguments, **options):
 
 def skip_unless_cpu_has(level):
     """QOPT_MAX_ISA only caps, so the test would otherwise pass on a lower level."""
-    probe = subprocess.run([BUILD / "test/runtime/with_isa", level, "true"], capture_output=True)
+    if not (with_isa := BUILD / "test/runtime/with_isa").exists():
+        pytest.skip("only the repository's build can tell which instruction sets this CPU has")
+    probe = subprocess.run([with_isa, level, "true"], capture_output=True)
     if probe.returncode == 77:
         pytest.skip(f"this CPU lacks {level}")
     probe.check_returncode()

@@ -25,6 +25,8 @@ def assert_same_bits(actual, expected, what=""):
     same = actual.contiguous().view(bits) == expected.contiguous().view(bits)
     if expected.dtype.is_floating_point and expected.dtype != torch.float4_e2m1fn_x2:
         same |= actual.double().isnan() & expected.double().isnan()
+    if expected.dtype == torch.float8_e4m3fn and torch.__version__ < "2.13":  # See numerics.md.
+        same |= (actual.double().abs() == 448) & expected.double().isnan()
     assert same.all(), f"{what}: {actual[~same][:4]} should be {expected[~same][:4]}"
 
 

@@ -146,7 +146,6 @@ class Graph:
             {
                 "schema_version": {"major": 8},
                 "graph_module": {"graph": self.json, "signature": signature or {}},
-                "torch_version": torch.__version__,
                 "qopt_keep_strides": keep_strides,
                 "qopt_default_dtype": SCALAR_TYPES[torch.get_default_dtype()],
                 **more,
