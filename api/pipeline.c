@@ -2,6 +2,7 @@
 #include "api/program.h"
 #include "dialect/verify.h"
 #include "passes/passes.h"
+#include "runtime/arch/float_mode.h"
 
 #include <errno.h>
 #include <mlir-c/Pass.h>
@@ -109,6 +110,7 @@ static qopt_status why_it_failed(const pass_info *info) {
 }
 
 static void run_instance(MlirOperation module, MlirExternalPass pass, void *user) {
+  QOPT_USE_DEFAULT_FLOAT_MODE(); // A host's own pass manager may be the caller.
   pass_instance *instance = user;
   qopt_program *program = instance->program;
   const pass_info *info = instance->info;
@@ -248,6 +250,7 @@ qopt_status qopt_program_populate(qopt_program *program, MlirOpPassManager manag
 typedef enum verification { AFTER_EACH_PASS, AT_THE_END } verification;
 
 static qopt_status run_pipeline(qopt_program *program, const char *pipeline, verification when) {
+  QOPT_USE_DEFAULT_FLOAT_MODE();
   QOPT_TRY(qopt_program_expect_graph(program));
   program->is_finished = false;
   arrfree(program->errors); // A host's context may have sent some that are not ours.
