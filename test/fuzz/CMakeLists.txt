@@ -8,7 +8,11 @@ target_link_libraries(qopt-fuzz PRIVATE ${components})
 target_link_options(qopt-fuzz PRIVATE LINKER:--gc-sections
   LINKER:--wrap=qopt_entry_call,--wrap=qopt_entry_output_shapes
   LINKER:--wrap=emit_narrow,--wrap=qopt_widened_from)
-add_test(NAME fuzz COMMAND qopt-fuzz --count 96) # Sixteen for each instruction set.
+set(seed 0) # Each run of sixteen seeds is for one instruction set.
+foreach(isa ${QOPT_ISA_LEVELS})
+  qopt_isa_test(fuzz.${isa} ${isa} qopt-fuzz --seed ${seed} --count 16)
+  math(EXPR seed "${seed} + 16")
+endforeach()
 add_test(NAME fuzz.gpu COMMAND qopt-fuzz --gpu all --count 64)
 set_tests_properties(fuzz.gpu PROPERTIES
                      ENVIRONMENT "LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/test/gpu/standin;STANDIN_GPUS=100")
