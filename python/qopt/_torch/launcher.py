@@ -9,6 +9,7 @@ with everything that is known now built in:
         if fingerprint(table) != stamps.expected:
             return None
         r0 = empty((s0, 256), (256, 1), r0_dtype)
+        take_up_threads()
         status = call(entry, pack_buffers(t0.data_ptr(), r0.data_ptr()), pack_sizes(s0))
         if status:
             check(status)
@@ -182,6 +183,7 @@ def write(
     lines = [
         f"def launch({', '.join([*map(str, piece.symbols), *inputs.values()])}):",
         *writer.lines,
+        "take_up_threads()",
         f"status = call(entry, pack_buffers({pointers}), {packed_sizes})",
         "if status:",
         "    check(status)",
@@ -202,6 +204,7 @@ def write(
         "pack_sizes": struct.Struct(f"{len(size_names)}q").pack,
         "stamps": stamps,
         "table": stamps.table,
+        "take_up_threads": torch.get_num_threads,  # A new thread lacks the count until it asks.
         "torch": torch,
         "with_data": _with_data,
         "UnsupportedError": UnsupportedError,
