@@ -1,5 +1,6 @@
 #include "dialect/operand.h"
 
+#include "dialect/division.h"
 #include "dialect/quantized.h"
 
 #include <float.h>
@@ -7,11 +8,6 @@
 #include <string.h>
 
 static const qopt_shape scalar = {0};
-
-qopt_block qopt_copy_block(const qopt_copy *copy) {
-  const int64_t *size = copy->quantizer.block.size;
-  return (qopt_block){2, {size[copy->is_columnwise], size[!copy->is_columnwise]}};
-}
 
 static bool is_rotated(const qopt_copy *copy) {
   return copy->is_columnwise && copy->quantizer.hadamard;
@@ -175,6 +171,10 @@ void qopt_copy_quantize(qopt_builder *b, qopt_copy *copy, MlirValue x, MlirValue
   q.block = qopt_copy_block(copy);
   MlirValue source = source_of(b, copy, x), wide = qopt_cast(b, source, QOPT_F32), scale;
   qopt_shape shape = qopt_shape_of(source);
+  if (q.apply != QOPT_MULTIPLY) {
+    qopt_copy_by_division(b, copy, source, given);
+    return;
+  }
   if (qopt_present(given))
     given = qopt_reshape(b, given, (qopt_shape){2, {1, 1}});
 
@@ -182,13 +182,11 @@ void qopt_copy_quantize(qopt_builder *b, qopt_copy *copy, MlirValue x, MlirValue
     copy->amax =
         qopt_present(given) ? qopt_reshape(b, given, scalar) : tensor_amax(b, copy, x, source);
     scale = two_level_factors(b, copy, source, q);
-  } else if (q.apply == QOPT_MULTIPLY) {
+  } else {
     scale = q.rule == QOPT_RULE_GIVEN
                 ? given
                 : qopt_scale(b, qopt_present(given) ? given : source, QOPT_NO_VALUE, q);
     copy->scales = reciprocal(b, scale);
-  } else {
-    scale = copy->scales = qopt_scale(b, wide, QOPT_NO_VALUE, q);
   }
 
   if (!copy->quantizer.stochastic) {
@@ -204,11 +202,13 @@ void qopt_copy_quantize(qopt_builder *b, qopt_copy *copy, MlirValue x, MlirValue
 
 static MlirValue scaled_codes(qopt_builder *b, const qopt_copy *copy, MlirValue scales) {
   qopt_quantizer q = qopt_quantizer_for(copy->quantizer.format, qopt_copy_block(copy));
-  return qopt_dequantize(b, (qopt_quantized){copy->codes, scales, .quantizer = q}, QOPT_F32);
+  return qopt_dequantize(b, (qopt_quantized){copy->codes, scales, copy->zero_points, q}, QOPT_F32);
 }
 
 /// `x` times the tensor scale of a copy that has two levels.
 static MlirValue times_tensor_scale(qopt_builder *b, MlirValue x, const qopt_copy *copy) {
+  if (copy->quantizer.tensor_scale)
+    return qopt_with_tensor_scale(b, x, copy);
   return times(
       b, x, qopt_binary_with(b, QOPT_OP_MULF, copy->amax, 1 / two_level_range(&copy->quantizer)));
 }
@@ -220,6 +220,8 @@ MlirValue qopt_copy_dequantize(qopt_builder *b, const qopt_copy *copy) {
   if (qopt_present(copy->amax))
     scales = qopt_binary_with(b, QOPT_OP_MULF, times(b, qopt_cast(b, scales, QOPT_F32), copy->amax),
                               1 / two_level_range(&copy->quantizer));
+  if (copy->quantizer.tensor_scale)
+    scales = qopt_with_tensor_scale(b, scales, copy);
   MlirValue x = scaled_codes(b, copy, scales);
   return is_rotated(copy) ? rotate(b, x, copy->quantizer.hadamard_signs, true) : x;
 }
@@ -247,7 +249,8 @@ MlirValue qopt_copy_product(qopt_builder *b, const qopt_copy *left, const qopt_c
     MlirValue x = is_plain     ? copy->codes
                   : uses_codes ? scaled_codes(b, copy, copy->scales)
                                : qopt_copy_dequantize(b, copy);
-    lacks_tensor_scale[side] = uses_codes && qopt_present(copy->amax);
+    lacks_tensor_scale[side] =
+        uses_codes && (qopt_present(copy->amax) || copy->quantizer.tensor_scale);
     qopt_dim length = qopt_shape_of(other->codes).dims[!other->is_columnwise];
     if (is_rotated(copy) && qopt_shape_of(x).dims[0] == padded_rows(length))
       x = qopt_slice(b, x, 0, 0, length, 1);

@@ -2,29 +2,14 @@
 // read it back, and multiply two. The ATen importer and qopt-resolve-autocast both build on this.
 #pragma once
 
-#include "dialect/builder.h"
-#include "runtime/descriptor.h"
-
-/// One copy of a matrix. Neither direction is transposed: they differ in how the blocks lie.
-typedef struct qopt_copy {
-  qopt_quantizer quantizer; ///< A checked descriptor. With no format, `codes` is the matrix itself.
-  bool is_columnwise;
-  MlirValue codes;  ///< If they are rotated, zero rows have filled the last run of 16.
-  MlirValue scales; ///< To multiply codes by.
-  MlirValue amax;   ///< Under the two-level rule: the tensor's, as an f32 scalar.
-} qopt_copy;
-
-/// A copy with no values yet.
-static inline qopt_copy qopt_copy_under(qopt_quantizer quantizer, bool is_columnwise) {
-  return (qopt_copy){quantizer, is_columnwise};
-}
-qopt_block qopt_copy_block(const qopt_copy *copy);
+#include "dialect/copy.h"
 
 /// The amax that the copy of `x` would take its tensor scale from, as an f32 scalar.
 MlirValue qopt_copy_measure(qopt_builder *b, const qopt_copy *copy, MlirValue x);
 
-/// Fills in the copy of `x`. `given` is an f32 scalar: the scale under that rule, and otherwise
-/// null or the amax to use. `step` is null or an i64 scalar that varies the random bits.
+/// Fills in the copy of `x`. `given` is in f32: under that rule the scale, then any zero point;
+/// else the tensor scale, if there is one; else null or the amax to use. `step` is null or an i64
+/// scalar that varies the random bits.
 void qopt_copy_quantize(qopt_builder *b, qopt_copy *copy, MlirValue x, MlirValue given,
                         MlirValue step);
 

@@ -162,11 +162,27 @@ qopt_status qopt_descriptor_canonicalize(const char *text, qopt_descriptor_text 
 
 // ---- Values ----
 
+/// Of the fields that published checkpoints need.
+static const char *find_checkpoint_problem(const qopt_quantizer *q) {
+  bool takes_range = q->rule == QOPT_RULE_RANGE || q->rule == QOPT_RULE_GIVEN;
+  if (q->apply == QOPT_MULTIPLY && (q->zero_point || q->in_source || q->zero_scale != 0))
+    return "cannot have a zero point, in_source or zero_scale if it multiplies by its scale";
+  if (q->zero_point && (!takes_range || (q->format != QOPT_I8 && q->format != QOPT_I4)))
+    return "cannot have a zero point, except for i8 or i4 under the rules range and given";
+  if (q->tensor_scale && (q->rule != QOPT_RULE_AMAX || q->in_source == QOPT_ALL_STEPS))
+    return "can have a tensor scale only under the rule amax, and divides by it in f32";
+  if (q->even_format && (q->rule != QOPT_RULE_MX_EVEN || q->even_format != QOPT_E2M1))
+    return "can have only e2m1 as its even_format, under the rule mx_even";
+  if (!(q->zero_scale >= 0 && isfinite(q->zero_scale)))
+    return "needs a finite zero_scale of 0 or more";
+  return NULL;
+}
+
 static const char *find_problem(const qopt_quantizer *q) {
   enum { LONGEST_BLOCK = 1 << 30 };
   int bits = qopt_format_bits(q->format);
   bool is_per_tensor = q->block.size[0] == QOPT_WHOLE_AXIS && q->block.size[1] == QOPT_WHOLE_AXIS;
-  bool multiplies = q->rule == QOPT_RULE_GIVEN || qopt_rule_encodes(q->rule);
+  bool multiplies = q->apply == QOPT_MULTIPLY;
   if (bits < 4 || bits > 8 || q->format == QOPT_BOOL || q->format == QOPT_E8M0)
     return "needs a format of codes with 4 to 8 bits";
   if (q->block.rank != 2 || (uint64_t)q->block.size[0] > LONGEST_BLOCK ||
@@ -174,13 +190,11 @@ static const char *find_problem(const qopt_quantizer *q) {
     return "needs a block of rows by columns, with 0 for a whole axis";
   if (!qopt_format_is_float(q->scale_format) || q->scale_format == QOPT_F64)
     return "needs scales in f32 or a narrower float format";
-  if (q->zero_point != QOPT_NO_ZERO_POINT)
-    return "cannot have a zero point";
   if (!(q->amax_min >= 0 && isfinite(q->amax_min) && q->divisor > 0 && isfinite(q->divisor)))
     return "needs a finite amax_min of 0 or more, and a finite divisor above 0";
-  if (multiplies != (q->apply == QOPT_MULTIPLY))
-    return "multiplies by its scale exactly under the rules given, encode and two_level";
-  if (multiplies && q->rule != QOPT_RULE_TWO_LEVEL && q->scale_format != QOPT_F32)
+  if (q->rule != QOPT_RULE_GIVEN && multiplies != qopt_rule_encodes(q->rule))
+    return "multiplies by its scale exactly under the rules encode and two_level, unless given it";
+  if ((q->rule == QOPT_RULE_GIVEN || q->rule == QOPT_RULE_ENCODE) && q->scale_format != QOPT_F32)
     return "needs f32 scales under the rules given and encode";
   if (q->rule == QOPT_RULE_GIVEN && !is_per_tensor)
     return "can be given only one scale for the whole tensor";
@@ -193,7 +207,7 @@ static const char *find_problem(const qopt_quantizer *q) {
     return "has 16 bits of Hadamard signs";
   if (q->stochastic && (q->format != QOPT_E2M1 || !multiplies))
     return "rounds stochastically only to e2m1, by a scale that it multiplies with";
-  return NULL;
+  return find_checkpoint_problem(q);
 }
 
 qopt_status qopt_descriptor_check(const qopt_quantizer *q) {

@@ -24,6 +24,11 @@ QOPT_API QOPT_MUST_USE qopt_status qopt_descriptor_canonicalize(const char *text
 /// Fails, with the reason, unless `q` says in full how to quantize a matrix.
 QOPT_MUST_USE qopt_status qopt_descriptor_check(const qopt_quantizer *q);
 
+/// Whether it needs numbers that only a checkpoint has: a static scale, or a tensor scale.
+static inline bool qopt_descriptor_is_calibrated(const qopt_quantizer *q) {
+  return q->tensor_scale || (q->format && q->rule == QOPT_RULE_GIVEN && q->apply != QOPT_MULTIPLY);
+}
+
 bool qopt_descriptor_equal(const qopt_quantizer *a, const qopt_quantizer *b);
 /// FNV-1a, of the text of a descriptor or a recipe.
 QOPT_API uint64_t qopt_text_hash(const char *text);

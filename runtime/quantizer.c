@@ -10,6 +10,8 @@ static const char *const rules[] = {"given",     "amax",    "range",     "floor_
                                     "ceil_log2", "encode",  "two_level", NULL};
 static const char *const scale_uses[] = {"divide", "reciprocal", "multiply", NULL};
 static const char *const zero_point_uses[] = {"none", "after_rounding", "before_rounding", NULL};
+static const char *const source_steps[] = {"none", "scale", "all", NULL};
+static const char *const tensor_scale_uses[] = {"none", "multiplies", "divides", NULL};
 
 #define FIELD(name, kind, choices)                                                                 \
   {#name, QOPT_FIELD_##kind, offsetof(qopt_quantizer, name), choices}
@@ -40,6 +42,10 @@ static const qopt_quantizer_field fields[] = {
     FIELD(amax_before_hadamard, BOOL, NULL),
     FIELD(stochastic, BOOL, NULL),
     FIELD(seed, INTEGER, NULL),
+    FIELD(in_source, CHOICE, source_steps),
+    FIELD(tensor_scale, CHOICE, tensor_scale_uses),
+    FIELD(even_format, FORMAT, NULL),
+    FIELD(zero_scale, REAL, NULL),
     {NULL},
 };
 

@@ -45,6 +45,20 @@ typedef enum qopt_zero_point_use {
   QOPT_BEFORE_ROUNDING,
 } qopt_zero_point_use;
 
+/// Which steps round to the source's format. The others are in f32.
+typedef enum qopt_source_steps {
+  QOPT_NO_STEPS,
+  QOPT_SCALE_STEPS, ///< Those that give the scale and the zero point.
+  QOPT_ALL_STEPS,
+} qopt_source_steps;
+
+/// How a number g that is given for the whole tensor enters a block's scale s.
+typedef enum qopt_tensor_scale_use {
+  QOPT_NO_TENSOR_SCALE,
+  QOPT_TENSOR_SCALE_MULTIPLIES, ///< Codes stand for s * g, and s is amax / (divisor * g).
+  QOPT_TENSOR_SCALE_DIVIDES,    ///< Codes stand for s / g, and s is g * (amax / divisor).
+} qopt_tensor_scale_use;
+
 typedef struct qopt_quantizer {
   qopt_format format;
   qopt_block block;
@@ -73,6 +87,10 @@ typedef struct qopt_quantizer {
   bool stochastic; ///< E2M1 codes round up with a chance that is their distance from the lower one.
   int64_t hadamard_signs; ///< Row i of each run is negated first if bit i is set.
   int64_t seed;
+  qopt_source_steps in_source;
+  qopt_tensor_scale_use tensor_scale;
+  qopt_format even_format; ///< The rule mx_even rounds amax as for this format, if there is one.
+  double zero_scale;       ///< Takes the place of a scale of 0.
 } qopt_quantizer;
 
 /// Every field at its default. `format` and `block` have none.

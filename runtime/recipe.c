@@ -76,6 +76,9 @@ qopt_status qopt_recipe_of(const qopt_quantizer *quantizers, const qopt_recipe *
     const qopt_quantizer *q = &quantizers[role];
     if (q->format)
       QOPT_TRY(in_role(role, qopt_descriptor_check(q)));
+    if (qopt_descriptor_is_calibrated(q))
+      return in_role(role, qopt_fail(QOPT_INVALID_ARGUMENT,
+                                     "a recipe has no static scale or tensor scale to give"));
     fields.quantizers[role] = *q;
     fields.has_state |= q->format && q->rule == QOPT_RULE_GIVEN;
     size_t length = strlen(text);

@@ -1,5 +1,5 @@
 // qopt's own operators, which python/qopt/_torch/ops.py defines. Each names its quantizers by their
-// text, and passes a quantized copy as a list: codes, scales, and under two levels the amax.
+// text, and passes a quantized copy as a list: codes, scales, and any third part that it has.
 // 4-bit codes are bytes there, with each row filled up to a whole one.
 #include "dialect/operand.h"
 #include "import/aten/operators.h"
@@ -14,10 +14,11 @@ static MlirValue expect_matrix(aten_node *n, MlirValue x) {
   return x;
 }
 
-static MlirValue optional_scalar(aten_node *n, const char *name, qopt_format format) {
+static MlirValue optional_numbers(aten_node *n, const char *name, int count, qopt_format format) {
   MlirValue x = aten_optional(n, name);
-  if (qopt_present(x) && (qopt_count_of(x) != 1 || qopt_format_of(x) != format))
-    aten_reject(n, "'%s' must be one number in %s", name, qopt_format_name(format));
+  if (qopt_present(x) && (qopt_count_of(x) != count || qopt_format_of(x) != format))
+    aten_reject(n, "'%s' must be %s in %s", name, count == 1 ? "one number" : "two numbers",
+                qopt_format_name(format));
   return x;
 }
 
@@ -64,9 +65,19 @@ static MlirValue unpack(aten_node *n, MlirValue data, qopt_format format, qopt_d
   return qopt_slice(n->b, codes, 1, 0, columns, 1);
 }
 
+/// The amax, the tensor scale or the zero points. NULL if the copy has none of them.
+static MlirValue *third_part(qopt_copy *copy) {
+  if (copy->quantizer.rule == QOPT_RULE_TWO_LEVEL)
+    return &copy->amax;
+  if (copy->quantizer.tensor_scale)
+    return &copy->tensor_scale;
+  return copy->quantizer.zero_point ? &copy->zero_points : NULL;
+}
+
 static void read_parts(aten_node *n, qopt_copy *copy, const char *name, const char *columns_name) {
   const qopt_quantizer *q = &copy->quantizer;
-  int count, expected = !q->format ? 1 : q->rule == QOPT_RULE_TWO_LEVEL ? 3 : 2;
+  MlirValue *third = third_part(copy);
+  int count, expected = !q->format ? 1 : third ? 3 : 2;
   MlirValue *parts = aten_values(n, name, false, &count);
   qopt_dim columns = 0;
   if (count != expected || aten_sizes(n, columns_name, &columns, 1) != 1)
@@ -80,11 +91,12 @@ static void read_parts(aten_node *n, qopt_copy *copy, const char *name, const ch
   if (copy->is_columnwise && q->hadamard && !qopt_dim_divides(QOPT_HADAMARD_SIZE, shape.dims[0]))
     aten_refuse(n, "cannot show that its rotated codes have whole runs of 16 rows");
   if (qopt_format_of(parts[1]) != q->scale_format ||
-      (count == 3 && qopt_format_of(parts[2]) != QOPT_F32))
+      (third && qopt_format_of(parts[2]) != (q->zero_point ? QOPT_I8 : QOPT_F32)))
     aten_reject(n, "its scales are not in the format that its quantizer says");
   copy->scales = aten_reshape(n, parts[1], qopt_blocks_in(shape, qopt_copy_block(copy)));
-  if (count == 3)
-    copy->amax = aten_reshape(n, parts[2], (qopt_shape){0});
+  if (third)
+    *third =
+        aten_reshape(n, parts[2], q->zero_point ? qopt_shape_of(copy->scales) : (qopt_shape){0});
 }
 
 // ---- The operators ----
@@ -96,15 +108,15 @@ static MlirValue amax(aten_node *n) {
 
 static MlirValue quantize(aten_node *n) {
   qopt_copy copy = quantized_copy(n);
-  MlirValue given = optional_scalar(n, "given", QOPT_F32);
-  bool needs_given = copy.quantizer.rule == QOPT_RULE_GIVEN;
+  MlirValue given = optional_numbers(n, "given", copy.quantizer.zero_point ? 2 : 1, QOPT_F32);
+  bool needs_given = copy.quantizer.rule == QOPT_RULE_GIVEN || copy.quantizer.tensor_scale;
   if (qopt_present(given) ? !needs_given && !copy.quantizer.reduce_amax : needs_given)
-    aten_reject(n, "'given' goes with the rule of that name, or with reduce_amax");
+    aten_reject(n, "'given' goes with the rule of that name, a tensor scale, or reduce_amax");
   qopt_copy_quantize(n->b, &copy, expect_matrix(n, aten_self(n)), given,
-                     optional_scalar(n, "step", QOPT_I64));
+                     optional_numbers(n, "step", 1, QOPT_I64));
   aten_set_result(n, 1, copy.scales);
-  if (qopt_present(copy.amax))
-    aten_set_result(n, 2, copy.amax);
+  if (third_part(&copy))
+    aten_set_result(n, 2, *third_part(&copy));
   return pack(n, copy.codes);
 }
 

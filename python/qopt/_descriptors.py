@@ -55,5 +55,8 @@ def parts_of(text: str, columnwise: bool, rows: Any, columns: Any) -> list[Part]
         codes = Part("u8", (rows, (columns + 1) // 2))
     elif codes.format in ("e2m3", "e3m2"):
         codes = codes._replace(format="u8")
-    amax = [Part("f32", ())] if fields.get("rule") == "two_level" else []
-    return [codes, Part(fields.get("scale_format", "f32"), tuple(grid)), *amax]
+    parts = [codes, Part(fields.get("scale_format", "f32"), tuple(grid))]
+    if "zero_point" in fields:
+        return [*parts, Part("i8", tuple(grid))]
+    has_two_levels = fields.get("rule") == "two_level" or "tensor_scale" in fields
+    return [*parts, Part("f32", ())] if has_two_levels else parts

@@ -11,6 +11,7 @@ from qopt._torch import ops
 from qopt._torch.quantized import (
     QuantizedTensor,
     Quantizer,
+    Reachable,
     as_columnwise,
     largest_among_ranks,
     outside_trace,
@@ -22,7 +23,7 @@ _USUAL_HISTORY = 1024
 _LARGEST_F32 = torch.finfo(torch.float32).max
 
 
-class ScalingState:
+class ScalingState(Reachable):
     """One operand's scale and amax history.
 
     It exists from the layer's start, so that a first call can be a compiled one. `data` holds a
@@ -62,8 +63,9 @@ class ScalingState:
 
 
 @outside_trace
-def _make_room(state: ScalingState, length: int) -> None:
+def _make_room(identity: int, length: int) -> None:
     """A tensor that a backward pass updates cannot be made inside a graph."""
+    state = Reachable.find(identity)
     if len(state.data) < 2 + length:
         state.load(state.data, length)
 
@@ -81,7 +83,7 @@ class DelayedQuantizer(Quantizer):
         self._length, self._margin = map(int, recipe._quantizers[0].split())
         self._settings = float(self._length * 256 + (self._margin + 64) * 2 + (self._largest > 448))
         if self._length > _USUAL_HISTORY:
-            _make_room(state, self._length)
+            _make_room(id(state), self._length)
 
     def _read(self) -> tuple[Tensor, Tensor]:
         data = self.state.data

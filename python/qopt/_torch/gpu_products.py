@@ -137,6 +137,8 @@ def _is_exact_in_bf16(operand: Operand, other: Operand) -> bool:
 def choose(a: Operand, b: Operand, architecture: str, device: torch.device) -> Method:
     if not a.quantizer and not b.quantizer and a.parts[0].dtype == b.parts[0].dtype:
         return Method.PLAIN
+    if any(it.field("zero_point") or it.field("tensor_scale") for it in (a, b)):
+        return Method.F32
     scaled = _scaled_method(a, b, int(architecture.removeprefix("sm_")))
     if scaled is Method.BLOCK and torch.cuda.get_device_capability(device)[0] != 9:
         scaled = None  # Later GPUs run sm_90's PTX, but cuBLAS has this product only for Hopper.

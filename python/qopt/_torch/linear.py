@@ -1,7 +1,6 @@
 """A linear layer that obeys autocast, forward and backward."""
 
 import dataclasses
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,6 +14,7 @@ from qopt._torch.layer import AlwaysCalled, each_sequence, under_torch_autocast
 from qopt._torch.quantized import (
     QuantizedTensor,
     Quantizer,
+    Reachable,
     as_input,
     as_matrix,
     outside_trace,
@@ -95,27 +95,20 @@ class _Made:
                 )
 
 
-class _Factories:
+class _Factories(Reachable):
     """A _Made for each of a layer's latest factories. A copy of the layer runs them anew.
 
     They are attributes, because Dynamo would read a container only once.
     """
 
-    def __init__(self) -> None:
-        _factories_by_id[id(self)] = self
-
     def __reduce__(self) -> tuple[Any, ...]:
         return _Factories, ()
-
-
-# The Dynamo of PyTorch 2.11 passes only constants out of a trace, and an object is none.
-_factories_by_id: "weakref.WeakValueDictionary[int, _Factories]" = weakref.WeakValueDictionary()
 
 
 @outside_trace
 def _run_factory(factories: int, key: str, factory: Any, name: str) -> None:
     """A quantizer's state must outlive the graph that first uses it."""
-    made = vars(_factories_by_id[factories])
+    made = vars(Reachable.find(factories))
     made[key] = made.pop(key, None) or _Made(factory, name)
     if len(made) > _MAX_FACTORIES:
         del made[next(iter(made))]

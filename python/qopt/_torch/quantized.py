@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -19,6 +20,21 @@ def outside_trace(function: _Function) -> _Function:
     """Has Dynamo run it once instead of tracing it, and take the result as a constant."""
     marked: _Function = torch.compiler.assume_constant_result(function)
     return marked
+
+
+class Reachable:
+    """An object that code outside a trace finds by its id. PyTorch 2.11 passes only constants."""
+
+    _by_id: ClassVar["weakref.WeakValueDictionary[int, Any]"] = weakref.WeakValueDictionary()
+
+    def __new__(cls, *_: Any) -> Any:
+        made = super().__new__(cls)
+        Reachable._by_id[id(made)] = made
+        return made
+
+    @staticmethod
+    def find(identity: int) -> Any:
+        return Reachable._by_id[identity]
 
 
 def as_matrix(x: Tensor) -> Tensor:
@@ -55,6 +71,10 @@ class QuantizedTensor:
     is_columnwise: bool = False
     columnwise: "QuantizedTensor | None" = None
     """The other copy, if this is the rowwise one and both were asked for."""
+    zero_points: Tensor | None = None
+    """What is subtracted from the codes of each block, if the descriptor has zero points."""
+    tensor_scale: Tensor | None = None
+    """Of the whole tensor, if the descriptor has one."""
 
     @staticmethod
     def plain(x: Tensor) -> "QuantizedTensor":
@@ -70,17 +90,30 @@ class QuantizedTensor:
         step: Tensor | None = None,
     ) -> "QuantizedTensor":
         parts = ops.quantize(x, descriptor, columnwise, given, step)
-        amax = parts[2] if len(parts) > 2 else None
-        return QuantizedTensor(
-            parts[0], parts[1], amax, descriptor, tuple(x.shape), x.dtype, columnwise
-        )
+        return QuantizedTensor.from_parts(parts, descriptor, tuple(x.shape), x.dtype, columnwise)
+
+    @staticmethod
+    def from_parts(
+        parts: Sequence[Tensor],
+        descriptor: str,
+        shape: tuple[int, ...],
+        dtype: torch.dtype,
+        columnwise: bool = False,
+    ) -> "QuantizedTensor":
+        third = parts[2] if len(parts) > 2 else None
+        zero_points = third if " zero_point=" in descriptor else None
+        tensor_scale = third if " tensor_scale=" in descriptor else None
+        amax = third if zero_points is None and tensor_scale is None else None
+        settings = descriptor, shape, dtype, columnwise
+        return QuantizedTensor(parts[0], parts[1], amax, *settings, None, zero_points, tensor_scale)
 
     def parts(self) -> list[Tensor]:
         """As the operators take them."""
         data = self.data
         if data.dim() != 2:
             data = data.reshape(math.prod(data.shape[:-1]), data.shape[-1])
-        return [part for part in (data, self.scales, self.amax) if part is not None]
+        parts = data, self.scales, self.amax, self.zero_points, self.tensor_scale
+        return [part for part in parts if part is not None]
 
     def dequantize(self, dtype: torch.dtype | None = None) -> Tensor:
         """In the source's shape, and by default its dtype. A Hadamard transform is undone."""
