@@ -1,4 +1,4 @@
-// Runs the library that `generate.py --save` writes, with no Python and no compiler.
+// Runs the library that `python -m qopt generate --save` writes, with no Python and no compiler.
 //
 //   cc generate.c $(pkg-config --cflags --libs qopt-runtime) -o generate
 //   ./generate ./model.so COUNT TOKEN...
@@ -68,7 +68,7 @@ int main(int argc, char **argv) {
   int num_inputs = qopt_entry_num_inputs(step), prompt_length = argc - 3;
   if (num_inputs <= CACHE || qopt_entry_num_outputs(step) != 1 ||
       qopt_entry_input(step, TOKENS)->format != QOPT_I64) {
-    fprintf(stderr, "generate: %s was not written by generate.py\n", argv[1]);
+    fprintf(stderr, "generate: %s was not written by qopt generate --save\n", argv[1]);
     return 1;
   }
 

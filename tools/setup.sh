@@ -13,6 +13,7 @@ venv_packages=(torch==2.14.1 apache_tvm_ffi==0.1.16)
 test_packages=(
   torchao==0.18.0 transformers==5.27.1 onnx==1.24.0 onnxruntime==1.32.0 ml_dtypes==0.7.0
   safetensors==0.8.0 expecttest==0.3.0 pytest==9.2.0 pytest_xdist==3.9.0 onnx_ir==1.2.0
+  compressed_tensors==0.21.0
 )
 tool_packages=(matplotlib==3.11.2 lit==23.1.8 ruff==0.17.8 mypy==2.5.0)
 # These hold ptxas and cuda.h, which need none of their requirements.

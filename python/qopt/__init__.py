@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from qopt._accuracy import error_report
 from qopt._errors import Error, FileError, InvalidArgumentError, UnsupportedError
 from qopt._module import Module, compile
+from qopt._program import split_keywords
 from qopt._report import Report
 
 if TYPE_CHECKING:
@@ -33,11 +34,16 @@ def explain(
 ) -> Report:
     """Compiles `model` as the torch.compile backend does, calls it once, and says what ran.
 
-    Gradients are off unless an example input requires them. `options` are the backend's.
+    Gradients are off unless an example input requires them. Keywords are the backend's options, or
+    else go to the model. One from `from_pretrained` reports on the code that it runs anyway.
     """
     from qopt import backend
 
-    return backend.explain(model, example_inputs, dynamic, options)
+    keywords, options = split_keywords(model, options)
+    if explain_itself := getattr(getattr(model, "forward", None), "explain", None):
+        report: Report = explain_itself(example_inputs, keywords, options)
+        return report
+    return backend.explain(model, example_inputs, dynamic, options, keywords)
 
 
 def clear_weight_cache() -> None:

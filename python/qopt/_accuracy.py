@@ -6,7 +6,7 @@ from typing import Any
 
 from qopt import _module
 from qopt._errors import InvalidArgumentError
-from qopt._program import Options
+from qopt._program import Options, split_keywords
 from qopt._report import Report
 
 
@@ -30,7 +30,8 @@ def error_report(
 
     `model` is a torch.nn.Module that torch.export can trace, or anything that `qopt.compile`
     compiles. Weights that it holds as codes are measured only against an `original`: the
-    torch.nn.Module from before it was quantized. The options are `cpu` and `disable`.
+    torch.nn.Module from before it was quantized. The options are `cpu` and `disable`, and
+    other keywords are inputs of a torch.nn.Module.
     """
     torch = sys.modules.get("torch")
     if original is not None and not (torch and isinstance(original, torch.nn.Module)):
@@ -38,8 +39,12 @@ def error_report(
     if isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".so"):
         raise InvalidArgumentError(f"an error report needs a model, but {model} is compiled")
     if torch and isinstance(model, torch.nn.Module):
+        keywords, options = split_keywords(model, options)
+        if hasattr(getattr(model, "config", None), "use_cache"):  # No cache can be exported.
+            keywords["use_cache"] = False
         with torch.no_grad():
-            model = torch.export.export(model, inputs)
+            model = torch.export.export(model, inputs, keywords)
+        inputs += tuple(each for each in keywords.values() if isinstance(each, torch.Tensor))
     originals = {} if original is None else _weights_by_layer(original)
     program, _borrowed = _module.read(model, Options.parse(options))
     return program.measure_error(entry, inputs, originals)

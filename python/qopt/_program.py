@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import inspect
 import itertools
 import os
 import weakref
@@ -35,6 +36,21 @@ class Options:
         lists = {name: options.get(name, ()) for name in ("disable", "follow_autocast")}
         tuples = {name: (v,) if isinstance(v, str) else (*v,) for name, v in lists.items()}
         return cls(**{**options, **tuples})
+
+
+def split_keywords(
+    model: Any, keywords: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those that are inputs of `model`, then the rest, which must be options."""
+    function = getattr(model, "forward", model)
+    names = inspect.signature(function).parameters if keywords and callable(function) else ()
+    options = {field.name for field in dataclasses.fields(Options)}
+    inputs = {
+        name: value
+        for name, value in keywords.items()
+        if name not in options and (name in names or hasattr(value, "__dlpack__"))
+    }
+    return inputs, {name: value for name, value in keywords.items() if name not in inputs}
 
 
 class Code:

@@ -212,7 +212,11 @@ def backend(
 
 
 def explain(
-    model: _Function, inputs: Sequence[Any], dynamic: bool, options: Mapping[str, Any]
+    model: _Function,
+    inputs: Sequence[Any],
+    dynamic: bool,
+    options: Mapping[str, Any],
+    keywords: Mapping[str, Any] | None = None,
 ) -> Report:
     """See qopt.explain."""
     reports: list[Report] = []
@@ -228,10 +232,12 @@ def explain(
         dynamic=dynamic,
         **isolation,
     )
-    needs_gradients = any(getattr(each, "requires_grad", False) for each in inputs)
+    keywords = keywords or {}
+    given = *inputs, *keywords.values()
+    needs_gradients = any(getattr(each, "requires_grad", False) for each in given)
     with (
         torch.compiler.config.patch(limits),  # type: ignore[attr-defined]
         torch.set_grad_enabled(needs_gradients and torch.is_grad_enabled()),
     ):
-        compiled(*inputs)
+        compiled(*inputs, **keywords)
     return merge(reports)

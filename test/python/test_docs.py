@@ -34,7 +34,7 @@ def test_the_architecture_page_shows_real_ir(tmp_path):
 
 
 def test_the_readme_example_runs(capsys):
-    exec(blocks(ROOT / "README.md", "python")[0], {})
+    exec(blocks(ROOT / "README.md", "python")[1], {})
     assert "i4.dot-" in capsys.readouterr().out
 
 

@@ -3,6 +3,8 @@
 Each layer gets a new class and stays the same object, so hooks and other references stay good.
 """
 
+import functools
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +13,7 @@ from torch import Tensor, nn
 
 from qopt._errors import InvalidArgumentError
 from qopt._torch import private, record
+from qopt._torch.checkpoints import saving
 from qopt._torch.inference import QuantizedLayer, QuantizedLinear, quantized_embedding_class
 from qopt._torch.linear import AutocastLayer, Linear
 from qopt._torch.quantized import WIDE_DTYPES, QuantizedTensor, Quantizer
@@ -93,7 +96,7 @@ def _tied_groups(model: nn.Module, selection: Selection) -> list[list[Any]]:
     return list(groups.values())
 
 
-def _replace_weight(layer: Any, weight: QuantizedTensor, descriptors: tuple[str, str]) -> None:
+def replace_weight(layer: Any, weight: QuantizedTensor, descriptors: tuple[str, str]) -> None:
     wide_class, is_transposed = type(layer), is_conv1d(layer)
     del layer.weight
     for key, part in zip(record.CODE_KEYS, (weight.data, weight.scales, weight.amax), strict=True):
@@ -140,6 +143,7 @@ def _after_saving(model: nn.Module, state: dict[str, Any], prefix: str, _: Any) 
 def _before_loading(model: nn.Module, state: dict[str, Any], prefix: str, *_: Any) -> None:
     """Gives tied codes both names again, and refuses before anything has changed. Pickles name
     this."""
+    saving.read_back(model, state, prefix)
     for own, holder in _tied_prefixes(model, prefix):
         for key in record.CODE_KEYS:
             if holder + key in state and not record.is_wide(state, own):
@@ -147,6 +151,16 @@ def _before_loading(model: nn.Module, state: dict[str, Any], prefix: str, *_: An
     for name, layer in model.named_modules():
         if isinstance(layer, QuantizedLayer):
             layer._check_state(state, f"{prefix}{name}." if name else prefix)
+
+
+def take_over_saving(model: nn.Module) -> None:
+    """Prepares a model that has quantized layers for being saved and loaded."""
+    if _after_saving not in private.state_dict_hooks(model):
+        model.register_state_dict_post_hook(_after_saving)
+        model.register_load_state_dict_pre_hook(_before_loading)
+    transformers = sys.modules.get("transformers.modeling_utils")
+    if transformers and isinstance(model, transformers.PreTrainedModel):
+        vars(model)["save_pretrained"] = functools.partial(saving.save_pretrained, model)
 
 
 def quantize_(
@@ -177,9 +191,8 @@ def quantize_(
         with torch.no_grad():
             weight = QuantizedTensor.of(_matrix(group[0]).contiguous(), descriptors[0], False)
         for layer in group:
-            _replace_weight(layer, weight, descriptors)
-    if selection.layers and _after_saving not in private.state_dict_hooks(model):
-        model.register_state_dict_post_hook(_after_saving)
-        model.register_load_state_dict_pre_hook(_before_loading)
+            replace_weight(layer, weight, descriptors)
+    if selection.layers:
+        take_over_saving(model)
     selection.report("quantize_")
     return model

@@ -82,17 +82,21 @@ def read(exported: ExportedProgram, options: Options) -> tuple[Program, object]:
     return _read_any(exported, options)[1:]
 
 
-def _finish(program: Program, entry: str | None) -> tuple[Code, Program]:
-    program.copy_constants()
-    return program.finish(entry), program
+def _finish(program: Program, entry: str | None, owner: object = None) -> tuple[Code, Program]:
+    """With the `owner` of the weights' memory, the code borrows what it does not pack."""
+    if owner is None:
+        program.copy_constants()
+    return program.finish(entry, owner), program
 
 
 class ExportedModule(Module):
     """Compiles its program again for sizes that the trace did not allow for."""
 
-    def __init__(self, exported: ExportedProgram, entry: str | None, options: Options) -> None:
-        self._exported, program, _borrowed = _read_any(exported, options)
-        super().__init__(*_finish(program, entry))
+    def __init__(
+        self, exported: ExportedProgram, entry: str | None, options: Options, borrows: bool = False
+    ) -> None:
+        self._exported, program, owner = _read_any(exported, options)
+        super().__init__(*_finish(program, entry, owner if borrows else None))
         self._entry, self._options = entry, options
         self._static: dict[_Shapes, Module] = {}
         arguments = {spec.name.decode() for spec in self._inputs}  # A written buffer is one.

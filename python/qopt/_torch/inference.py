@@ -40,10 +40,13 @@ class QuantizedLayer(nn.Module):
         parts = self.weight_data, self.weight_scales, self.weight_amax
         return QuantizedTensor(*parts, self._descriptors[0], self._shape(), self._dtype)
 
+    def _values(self, dtype: torch.dtype) -> Tensor:
+        return self._weight().dequantize(dtype)
+
     @property
     def weight(self) -> Tensor:
         """Dequantized anew each time, for code that reads a layer's weight itself."""
-        values = self._weight().dequantize()
+        values = self._values(self._dtype)
         values = values.T if self._is_transposed else values
         return values if torch.compiler.is_compiling() else ReadOnlyWeight.of(values)
 
@@ -111,8 +114,8 @@ class QuantizedLayer(nn.Module):
         theirs = self._check_state(state_dict, prefix)
         if record.is_wide(state_dict, prefix):
             warnings.warn(
-                "the state_dict has wide weights for some layers, as qopt 0.1.0 left them, so "
-                "those layers are wide again; call qopt.quantize_ to quantize them",
+                "the state_dict has wide weights for some layers, so those "
+                "layers are wide again; call qopt.quantize_ to quantize them",
                 stacklevel=2,
             )
             self._make_wide(state_dict[prefix + "weight"].shape)
@@ -142,6 +145,14 @@ class QuantizedLayer(nn.Module):
             self.register_parameter("bias", None if bias is None else nn.Parameter(bias))
 
 
+def _described(descriptor: str) -> str:
+    """As a quantizer class, if one stands for it."""
+    try:
+        return descriptor and str(Quantizer.from_text(descriptor))
+    except UnsupportedError:
+        return f"[{descriptor}]"
+
+
 class _StraightThrough(torch.autograd.Function):
     """The input's gradient is that of a linear with the dequantized weight."""
 
@@ -152,7 +163,7 @@ class _StraightThrough(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return gradient @ ctx.layer._weight().dequantize(gradient.dtype), None, None
+        return gradient @ ctx.layer._values(gradient.dtype), None, None
 
 
 class QuantizedLinear(QuantizedLayer, AlwaysCalled):
@@ -181,7 +192,7 @@ class QuantizedLinear(QuantizedLayer, AlwaysCalled):
         return y.view(*x.shape[:-1], self.out_features)
 
     def extra_repr(self) -> str:
-        weight, activations = (text and Quantizer.from_text(text) for text in self._descriptors)
+        weight, activations = map(_described, self._descriptors)
         sizes = f"{self.in_features}, {self.out_features}"
         return f"{sizes}, weight={weight}, activations={activations or None}"
 
@@ -212,7 +223,7 @@ class QuantizedEmbedding(QuantizedLayer, nn.Embedding):  # type: ignore[override
         return QuantizedTensor(*parts, self._row_descriptor, shape, self._dtype).dequantize()
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, weight={Quantizer.from_text(self._descriptors[0])}"
+        return f"{super().extra_repr()}, weight={_described(self._descriptors[0])}"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return _new_embedding, (self._wide_class,), nn.Module.__getstate__(self)

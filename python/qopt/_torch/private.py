@@ -179,8 +179,18 @@ def buffers_of(layer: nn.Module) -> dict[str, Any]:
     return layer._buffers
 
 
+def forward_hooks(layer: nn.Module) -> dict[Any, Any]:
+    return layer._forward_hooks
+
+
 def forward_pre_hooks(layer: nn.Module) -> dict[Any, Any]:
     return layer._forward_pre_hooks
+
+
+def tables_of(layer: nn.Module) -> list[dict[Any, Any]]:
+    """The live dictionaries of its children, tensors and forward hooks."""
+    hooks = forward_pre_hooks(layer), forward_hooks(layer)
+    return [layer._modules, layer._parameters, layer._buffers, *hooks]
 
 
 def state_dict_hooks(model: nn.Module) -> Collection[Any]:

@@ -1,5 +1,6 @@
 """The names of the package that need torch."""
 
+from qopt._models import from_pretrained
 from qopt._torch.autocast import autocast, autocast_state
 from qopt._torch.conversion import convert_, quantize_
 from qopt._torch.inference import QuantizedLinear
@@ -34,5 +35,6 @@ __all__ = [
     "autocast",
     "autocast_state",
     "convert_",
+    "from_pretrained",
     "quantize_",
 ]

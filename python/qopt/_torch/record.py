@@ -19,6 +19,10 @@ from qopt._torch.quantized import Quantizer
 
 VERSION = 1
 CODE_KEYS = "weight_data", "weight_scales", "weight_amax"
+PUBLISHED_KEYS = "weight_zero_points", "weight_tensor_scale", "input_given", "input_order"
+"""What the layers of published checkpoints may have besides."""
+THIRD_KEYS = "weight_amax", "weight_zero_points", "weight_tensor_scale"
+"""A weight has at most one of these."""
 
 # For the weights, then for the activations.
 FORMATS: dict[str, tuple[Quantizer, Quantizer | None]] = {
@@ -56,7 +60,7 @@ class Record(NamedTuple):
         return f"[{self.weights}] with activations [{self.activations or 'not quantized'}]"
 
 
-def _read(tensor: Tensor, layer: str) -> Record:
+def read(tensor: Tensor, layer: str) -> Record:
     try:
         fields = json.loads(bytes(tensor.tolist()))
         if fields["qopt.layer"] > VERSION:
@@ -75,7 +79,8 @@ def _meaning(record: Record) -> tuple[Any, ...]:
     """What decides the values that codes and scales stand for, however they were chosen."""
     fields = _descriptors.read(record.weights)
     has_amax = fields.get("rule") == "two_level"
-    return fields["format"], fields["block"], fields.get("scale_format"), has_amax
+    names = "format", "block", "scale_format", "tensor_scale"
+    return *map(fields.get, names), "zero_point" in fields, has_amax
 
 
 def _layout(tensors: Mapping[str, Any]) -> str:
@@ -104,8 +109,10 @@ def check(
 ) -> Record | None:
     """Refuses codes that the layer would misread. Gives the state_dict's record, if it has one."""
     layer = prefix.removesuffix(".") or "the layer"
-    found = {key: state[prefix + key] for key in CODE_KEYS if prefix + key in state}
-    theirs = _read(state[prefix + "weight"], layer) if prefix + "weight" in state else None
+    found = {
+        key: state[prefix + key] for key in (*CODE_KEYS, *PUBLISHED_KEYS) if prefix + key in state
+    }
+    theirs = read(state[prefix + "weight"], layer) if prefix + "weight" in state else None
     if theirs and _meaning(theirs) != _meaning(ours):
         raise LoadError(
             f"cannot load '{layer}': the state_dict has it in {theirs}, but the model in {ours}"
