@@ -92,6 +92,8 @@ typedef enum qopt_op_class {
   OP(CONV, "qopt.conv", LIBRARY, 0)                                                                \
   OP(ATTENTION, "qopt.attention", LIBRARY, 0)                                                      \
   OP(SCATTER, "qopt.scatter", LIBRARY, 0)                                                          \
+  OP(SCATTER_REDUCE, "qopt.scatter_reduce", LIBRARY, 0)                                            \
+  OP(ARGSORT, "qopt.argsort", LIBRARY, 0)                                                          \
   OP(CUMSUM, "qopt.cumsum", LIBRARY, 0)                                                            \
   OP(EMBEDDING_BAG, "qopt.embedding_bag", LIBRARY, 0)
 
@@ -183,5 +185,5 @@ qopt_permutation qopt_permutation_of(MlirOperation transpose);
 qopt_permutation qopt_swap_axes(int rank, int a, int b);
 qopt_permutation qopt_invert_permutation(qopt_permutation permutation);
 
-/// Of an iota, slice, gather, scatter, cumsum or concat.
+/// Of an iota, slice, gather, scatter, argsort, cumsum or concat.
 int qopt_axis_of(MlirOperation op);

@@ -116,6 +116,30 @@ irdl.dialect @qopt {
     irdl.attributes {"axis" = %axis}
   }
 
+  // The same, but each slice is combined with what is there, in the order of the indices. `kind` is
+  // sum, max or min.
+  irdl.operation @scatter_reduce {
+    %tensor = irdl.base "!builtin.tensor"
+    %indices = irdl.base "!builtin.tensor"
+    %slices = irdl.base "!builtin.tensor"
+    %axis = irdl.base "#builtin.integer"
+    %kind = irdl.base "#builtin.string"
+    irdl.operands(target: %tensor, indices: %indices, slices: %slices)
+    irdl.results(result: %tensor)
+    irdl.attributes {"axis" = %axis, "kind" = %kind}
+  }
+
+  // The indices along `axis` of the smallest elements, in order, for as many as the result has room.
+  // With the unit `descending`, of the largest. Equal elements keep their order. NaN is the largest.
+  irdl.operation @argsort {
+    %source = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    %axis = irdl.base "#builtin.integer"
+    irdl.operands(source: %source)
+    irdl.results(result: %result)
+    irdl.attributes {"axis" = %axis}
+  }
+
   // ---- Reductions ----
 
   // Each element is the sum of those up to it along `axis`.

@@ -263,6 +263,24 @@ QOPT_API QOPT_MUST_USE qopt_status qopt_scatter_run(void *out, const void *targe
                                                     int64_t outer, int64_t length, int64_t count,
                                                     int64_t slice_bytes);
 
+typedef enum qopt_combiner {
+  QOPT_COMBINE_SUM = 0,
+  QOPT_COMBINE_MAX = 1, ///< NaN wins, here and in the minimum.
+  QOPT_COMBINE_MIN = 2,
+} qopt_combiner;
+
+/// Makes `out` a copy of `target`, then combines slice i of `slices`, [outer, count, inner], with
+/// the one at `indices[i]`, for each i in turn. The format is i64, f32 or f64. It fails as above.
+QOPT_API QOPT_MUST_USE qopt_status qopt_scatter_reduce_run(
+    void *out, const void *target, const int64_t *indices, const void *slices, int64_t format,
+    int64_t combiner, int64_t outer, int64_t length, int64_t inner, int64_t count);
+
+/// Writes to `out`, [outer, count, inner], the indices of the smallest or largest elements of i64,
+/// f32 or f64, in order. Equal elements keep their order, and NaN is larger than every number.
+QOPT_API QOPT_MUST_USE qopt_status qopt_argsort_run(int64_t *out, const void *source,
+                                                    int64_t format, int64_t descends, int64_t outer,
+                                                    int64_t length, int64_t inner, int64_t count);
+
 /// Running sums of i64, which wrap, or of f32 or f64, which are kept in f64.
 QOPT_API void qopt_cumsum_run(void *out, const void *source, int64_t format, int64_t outer,
                               int64_t length, int64_t inner);

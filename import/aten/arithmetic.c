@@ -1,4 +1,5 @@
 // Elementwise arithmetic.
+#include "dialect/routing.h"
 #include "import/aten/operators.h"
 
 #include <math.h>
@@ -71,6 +72,8 @@ static MlirValue floor_divide(aten_node *n) {
     aten_refuse(n, "floor division is only supported on integers");
   MlirValue divisor = aten_expand(n, o.y, o.format, n->shape);
   MlirValue quotient = aten_binary_in(n, ATEN_DIV, o.x, aten_of(divisor), o.format);
+  if (qopt_is_never_negative(quotient))
+    return quotient;
   MlirValue rest = aten_binary_in(n, ATEN_FMOD, o.x, aten_of(divisor), o.format);
   return aten_binary(n, ATEN_SUB, quotient, signs_differ(n, rest, divisor));
 }

@@ -1,6 +1,7 @@
 #include "import/aten/graph.h"
 
 #include "dialect/function.h"
+#include "import/aten/counts.h"
 #include "import/aten/eager.h"
 #include "import/aten/walk.h"
 #include "runtime/status.h"
@@ -275,6 +276,7 @@ qopt_status aten_import_graph(qopt_context *context, const char *name, const jso
     return qopt_fail(QOPT_UNSUPPORTED, "%s: has version %lld of the export schema; qopt reads %d",
                      name, json_integer_value(major), ATEN_SCHEMA_VERSION);
 
+  aten_fix_bincount_lengths(json_object_get(graph_module, "graph"));
   aten_read_examples(context->mlir, im.graph, &im.walk.examples);
   MlirLocation loc = aten_read_location(context->mlir, NULL, name);
   qopt_status status = list_inputs(&im, constants, num_constants);

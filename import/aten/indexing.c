@@ -1,5 +1,6 @@
 // Operators that read or write at indices held in tensors.
 #include "dialect/quantized.h"
+#include "dialect/routing.h"
 #include "import/aten/operators.h"
 
 static MlirValue as_indices(aten_node *n, MlirValue indices) {
@@ -58,6 +59,8 @@ static MlirValue gather(aten_node *n) {
 // ---- x[i, j] ----
 
 static MlirValue from_front(aten_node *n, MlirValue index, MlirValue length) {
+  if (qopt_is_never_negative(index))
+    return index;
   MlirValue is_negative = aten_compare(n, ATEN_LT, aten_of(index), aten_of_int(0));
   return qopt_select(n->b, is_negative, aten_binary(n, ATEN_ADD, index, length), index);
 }
@@ -145,8 +148,10 @@ static MlirValue put(aten_node *n, MlirValue x, int axis, MlirValue indices, Mli
   qopt_shape shape = qopt_shape_of(x);
   shape.dims[axis] = qopt_count_of(as_indices(n, indices));
   indices = qopt_reshape(n->b, indices, (qopt_shape){1, {shape.dims[axis]}});
-  return qopt_scatter(n->b, x, indices,
-                      aten_reshape(n, aten_cast(n, slices, qopt_format_of(x)), shape), axis);
+  slices = aten_reshape(n, aten_cast(n, slices, qopt_format_of(x)), shape);
+  return aten_flag(n, "accumulate", false)
+             ? qopt_scatter_reduce(n->b, QOPT_SUM, x, indices, slices, axis)
+             : qopt_scatter(n->b, x, indices, slices, axis);
 }
 
 static MlirValue index_copy(aten_node *n) {
@@ -178,10 +183,10 @@ static MlirValue index_put(aten_node *n) {
   const MlirValue *indices = aten_values(n, "indices", true, &count);
   MlirValue mask = indices[count - 1], value = aten_value(n, "values");
   bool is_masked = qopt_present(mask) && qopt_format_of(mask) == QOPT_BOOL;
-  if (aten_flag(n, "accumulate", false))
-    aten_refuse(n, "it accumulates, and only assigning is supported");
   if (!is_masked)
     return put_at_integers(n);
+  if (aten_flag(n, "accumulate", false))
+    aten_refuse(n, "it accumulates through a boolean mask, where only assigning is supported");
   for (int i = 0; i < count - 1; i++)
     is_masked &= !qopt_present(indices[i]);
   if (!is_masked || qopt_count_of(value) != 1)

@@ -62,13 +62,6 @@ static bool plan(qopt_launch *launch, MlirOperation op) {
   return true;
 }
 
-/// An empty tensor has no address, but a call needs some operand.
-static MlirValue emit_address_or_null(qopt_entry_writer *w, MlirValue value) {
-  MlirValue address = emit_tensor_address(w, value);
-  return qopt_present(address) ? address
-                               : qopt_build(&w->e.b, "llvm.mlir.zero", QOPT_RESULT(w->e.ptr));
-}
-
 static void emit(qopt_entry_writer *w, MlirOperation op) {
   qopt_emitter *e = &w->e;
   MlirValue result = qopt_result(op), target = qopt_operand(op, 0), indices = qopt_operand(op, 1);

@@ -16,6 +16,13 @@ static inline qopt_shape qopt_around_axis(MlirOperation op) {
                        qopt_shape_span(shape, axis + 1, shape.rank)}};
 }
 
+/// An empty tensor has no address, but a call needs some operand.
+static inline MlirValue emit_address_or_null(qopt_entry_writer *w, MlirValue value) {
+  MlirValue address = emit_tensor_address(w, value);
+  return qopt_present(address) ? address
+                               : qopt_build(&w->e.b, "llvm.mlir.zero", QOPT_RESULT(w->e.ptr));
+}
+
 // ---- For linears and convs: linear.c ----
 
 /// Names a product's launch after its place in the model, and notes if it packs at each call.

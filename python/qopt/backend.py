@@ -14,7 +14,7 @@ from torch.fx import GraphModule, Node
 from qopt._errors import UnsupportedError
 from qopt._program import Options, Program
 from qopt._report import Report, merge
-from qopt._torch import overlap, partition, private, public_route, sizes
+from qopt._torch import one_hot, overlap, partition, private, public_route, sizes
 from qopt._torch.host import Host
 
 __all__ = ["backend"]
@@ -156,6 +156,7 @@ def _compile(
 
     if writes.obstacle:
         return guarded(source)
+    one_hot.check_by_lookup(source)
     if reason := private.why_no_shortcuts():
         _warn_of_public_route(reason)
         return guarded(public_route.trace(source, examples, lower, writes))

@@ -105,3 +105,28 @@ func.func @f(%a0: tensor<4xf32>) {
       : (tensor<4xf32>) -> tensor<4xf32>
   return
 }
+
+// -----
+
+func.func @f(%a0: tensor<4xbf16>) {
+  // expected-error @+1 {{sorts i64, f32 or f64, and gives i64}}
+  %y = "qopt.argsort"(%a0) {axis = 0} : (tensor<4xbf16>) -> tensor<4xi64>
+  return
+}
+
+// -----
+
+func.func @f(%a0: tensor<4xf32>) {
+  // expected-error @+1 {{result has shape [5], expected [4]}}
+  %y = "qopt.argsort"(%a0) {axis = 0} : (tensor<4xf32>) -> tensor<5xi64>
+  return
+}
+
+// -----
+
+func.func @f(%a0: tensor<4xf32>, %a1: tensor<2xi64>, %a2: tensor<2xf32>) {
+  // expected-error @+1 {{takes the sum, max or min in i64, f32 or f64}}
+  %y = "qopt.scatter_reduce"(%a0, %a1, %a2) {axis = 0, kind = "absmax"}
+      : (tensor<4xf32>, tensor<2xi64>, tensor<2xf32>) -> tensor<4xf32>
+  return
+}

@@ -1,5 +1,6 @@
 // Steps for convolution, pooling, attention, and the ops that work along one axis.
 #include "dialect/attention.h"
+#include "dialect/routing.h"
 #include "dialect/window.h"
 #include "test/fuzz/generator.h"
 
@@ -89,7 +90,27 @@ static MlirValue scatter(generator *g) {
     return target;
   shape.dims[axis] = any_length(g, places.limit);
   MlirValue indices = new_data(g, QOPT_I64, (qopt_shape){1, {shape.dims[axis]}}, places);
-  return qopt_scatter(g->b, target, indices, partner(g, qopt_format_of(target), shape), axis);
+  MlirValue slices = partner(g, qopt_format_of(target), shape);
+  if (one_in(g, 2))
+    return qopt_scatter(g->b, target, indices, slices, axis);
+  qopt_format format = one_in(g, 3) ? any_integer(g) : qopt_format_of(target);
+  target = qopt_cast(g->b, target, format);
+  qopt_reduce_kind kind = ONE_OF(g, qopt_reduce_kind, QOPT_SUM, QOPT_SUM, QOPT_MAX, QOPT_MIN);
+  return qopt_scatter_reduce(g->b, kind, target, indices, qopt_cast(g->b, slices, format), axis);
+}
+
+static MlirValue sorting(generator *g) {
+  enum { LONGEST = 300 }; // The evaluator compares all pairs.
+  MlirValue x = pick_float_of_rank(g, 1);
+  if (one_in(g, 3))
+    x = qopt_cast(g->b, x, any_integer(g));
+  int axis = (int)below(g, qopt_shape_of(x).rank);
+  qopt_dim length = qopt_shape_of(x).dims[axis];
+  if (actual(g, length) > LONGEST)
+    return QOPT_NO_VALUE;
+  qopt_dim count = one_in(g, 2) ? length : below(g, actual(g, length) + 1);
+  MlirValue indices = qopt_argsort(g->b, x, axis, count, one_in(g, 2));
+  return one_in(g, 2) ? indices : qopt_gather(g->b, x, offer(g, indices), axis);
 }
 
 static MlirValue running_sum(generator *g) {
@@ -97,5 +118,5 @@ static MlirValue running_sum(generator *g) {
   return qopt_cumsum(g->b, x, (int)below(g, qopt_shape_of(x).rank));
 }
 
-const step layer_steps[] = {{convolution, 4}, {pooling, 2},     {attention, 2},
-                            {scatter, 3},     {running_sum, 1}, {NULL, 0}};
+const step layer_steps[] = {{convolution, 4}, {pooling, 2}, {attention, 2}, {scatter, 3},
+                            {running_sum, 1}, {sorting, 2}, {NULL, 0}};

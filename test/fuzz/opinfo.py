@@ -106,6 +106,12 @@ def _tolerance(trial: Trial) -> Callable[[torch.dtype], Tolerance]:
     return of
 
 
+def _leaves_ties_open(trial: Trial, sample: Any) -> bool:
+    """PyTorch may give the indices of equal elements in any order."""
+    orders = trial.info.name in ("argsort", "sort", "topk") and not sample.kwargs.get("stable")
+    return orders and len(sample.input.unique()) < sample.input.numel()
+
+
 def _samples(trial: Trial) -> list[Any]:
     """Those that eager accepts."""
     torch.manual_seed(0)
@@ -116,7 +122,8 @@ def _samples(trial: Trial) -> list[Any]:
             call([tree_map_only(torch.Tensor, _copy, arguments)])
         except Exception:
             continue
-        kept.append(arguments)
+        if not _leaves_ties_open(trial, sample):
+            kept.append(arguments)
     return kept
 
 

@@ -34,7 +34,8 @@ A.select_scatter(A[I] + 1, 0, I); A.slice_scatter(A[I:J] + 1, 0, I, J); torch.fu
 torch.arange(I, J + 6); F.pad(A, (I, N, J, I))
 torch.arange(I, J - 6, -N); A.new_ones(N, 2); A[torch.arange(A.shape[0]) - 1]
 A.index_select(D, torch.arange(A.shape[D]) // 2); A[torch.full((2,), I)]
-A.float() @ B.float().mT
+A.float() @ B.float().mT; A.argsort(dim=D, stable=True); A.topk(N, D).values; A.cummax(D).values
+A.scatter_add(D, (B > 0).long(), B); A.index_add(D, torch.arange(A.shape[D]) // 2, B)
 A.shape[D] - I + torch.ones(A[I:].shape); F.max_pool1d(A.float(), N); A.add(B, alpha=I)
 """
 UPDATES = """

@@ -24,24 +24,24 @@ def agree(function, model, *inputs):
 
 
 def mixed(x):
-    values, order = (x * 2).t().sort()
+    values, order = (x * 2).t().cummin(0)
     return values.cummax(0)[0] + order, x + 1
 
 
 def test_unsupported_operators_stay_with_pytorch(fast, options, caplog):
     x = torch.randn(5, 6)
     compare_all(fast(mixed, strict=False)(x), mixed(x))
-    assert "aten.sort.default, aten.cummax.default" in caplog.text
+    assert "aten.cummin.default, aten.cummax.default" in caplog.text
     report = qopt.explain(mixed, x, **options)
     assert [each["op"] for each in report.to_dict()["fallbacks"]] == [
-        "aten.sort.default",
+        "aten.cummin.default",
         "aten.cummax.default",
     ]
-    assert "aten.sort.default: qopt has no such operator" in str(report)
+    assert "aten.cummin.default: qopt has no such operator" in str(report)
 
 
 def test_strict_names_every_unsupported_operator(fast):
-    with pytest.raises(qopt.UnsupportedError, match=r"(?s)aten\.sort.*aten\.cummax"):
+    with pytest.raises(qopt.UnsupportedError, match=r"(?s)aten\.cummin.*aten\.cummax"):
         fast(mixed)(torch.randn(5, 6))
 
 
@@ -58,7 +58,7 @@ def test_unsupported_dtypes_and_data_dependent_sizes(fast):
 
 def test_random_numbers_keep_their_order(fast):
     def model(x):
-        return torch.rand_like(x.sort()[0] + 1) * 2, torch.rand(4) + x
+        return torch.rand_like(x.cummin(0)[0] + 1) * 2, torch.rand(4) + x
 
     x, function = torch.randn(4), fast(model, strict=False)
     function(x)
@@ -174,7 +174,7 @@ class Counter(torch.nn.Module):
 
     def forward(self, x):
         before = self.total * 2
-        self.total += x if self.supported else x.sort()[0]
+        self.total += x if self.supported else x.cummin(0)[0]
         x.mul_(3)
         return before + x
 

@@ -109,8 +109,8 @@ def test_a_write_that_another_view_would_see_is_refused(tmp_path):
 
 
 def test_unsupported_operators_are_counted(tmp_path):
-    path = save(tmp_path, lambda x: x.sort()[0].cummax(0)[0], [torch.ones(3)])
-    with pytest.raises(qopt.UnsupportedError, match=r"aten\.sort\.default at 'sort'.*1 more"):
+    path = save(tmp_path, lambda x: x.cummin(0)[0].cummax(0)[0], [torch.ones(3)])
+    with pytest.raises(qopt.UnsupportedError, match=r"aten\.cummin\.default at 'cummin'.*1 more"):
         qopt.compile(path)
 
 

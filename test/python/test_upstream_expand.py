@@ -171,3 +171,16 @@ def test_scatter_and_cumsum(tmp_path):
     y = g.op("scatter", g.arguments, "Mx6xf32", "axis = 1")
     inputs = [floats(2, 6), np.array([4, 0, 4]), floats(2, 3)]
     g.check(tmp_path, [y, g.op("cumsum", [y], "Mx6xf32", "axis = 1")], inputs, 1e-6)
+
+
+def test_argsort_and_scatter_reduce(tmp_path):
+    g = Graph("Mx6xf32", "3xi64", "Mx3xf32")
+    results = [
+        g.op("argsort", g.arguments[:1], "Mx6xi64", "axis = 1"),
+        g.op("argsort", g.arguments[:1], "Mx4xi64", "axis = 1, descending"),
+        g.op("scatter_reduce", g.arguments, "Mx6xf32", 'axis = 1, kind = "sum"'),
+        g.op("scatter_reduce", g.arguments, "Mx6xf32", 'axis = 1, kind = "min"'),
+    ]
+    inputs = [floats(2, 6), np.array([4, 0, 4]), floats(2, 3)]
+    inputs[0][0] = [2, np.nan, 2, -1, np.nan, 0]
+    g.check(tmp_path, results, inputs, 1e-6)

@@ -1,6 +1,7 @@
 // Libraries and hosts that were linked earlier name these symbols, with these versions or with none.
 // The list only grows.
 // RUN: llvm-nm --dynamic --defined-only %runtime | FileCheck %s
+// CHECK-DAG: qopt_argsort_run@@QOPT_ABI_1
 // CHECK-DAG: qopt_attention_run@@QOPT_ABI_1
 // CHECK-DAG: qopt_bag_run@@QOPT_ABI_1
 // CHECK-DAG: qopt_call_workspace@@QOPT_ABI_1
@@ -16,6 +17,7 @@
 // CHECK-DAG: qopt_linear_run@@QOPT_ABI_1
 // CHECK-DAG: qopt_locate_failure@@QOPT_ABI_1
 // CHECK-DAG: qopt_parallel_for@@QOPT_ABI_1
+// CHECK-DAG: qopt_scatter_reduce_run@@QOPT_ABI_1
 // CHECK-DAG: qopt_scatter_run@@QOPT_ABI_1
 // CHECK-DAG: qopt_stopwatch_lap@@QOPT_ABI_1
 // CHECK-DAG: qopt_autocast_current@@QOPT_1

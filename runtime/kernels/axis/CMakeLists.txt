@@ -1,1 +1,1 @@
-target_sources(qopt_runtime PRIVATE axis.c)
+target_sources(qopt_runtime PRIVATE argsort.c axis.c scatter_reduce.c)
