@@ -128,20 +128,14 @@ static void as_operand(char *operand, const char *path) {
 }
 
 /// The temporary files of one link.
-enum { OBJECT, SCRIPT, LINKED, LINK_FILES };
+enum { OBJECT, SCRIPT, LINKED, NAMESAKE, LINK_FILES };
 
-static qopt_status link_shared(const qopt_pending_file files[LINK_FILES], const char *path) {
-  char runtime[PATH_MAX], names[LINK_FILES][PATH_MAX + 2];
-  if (!realpath(qopt_runtime_path(), runtime))
-    return qopt_fail(QOPT_IO_ERROR, "cannot find libqopt_runtime: %s", strerror(errno));
-  for (int i = 0; i < LINK_FILES; i++)
-    as_operand(names[i], files[i].temporary);
-  // Unless its host has loaded the runtime already, the library looks for it beside itself.
-  const char *arguments[] = {NULL,          "-shared", "--eh-frame-hdr", "-z",
-                             "noexecstack", "-rpath",  "$ORIGIN",        "-T",
-                             names[SCRIPT], "-o",      names[LINKED],    names[OBJECT],
-                             runtime,       NULL};
-  static const char *const linkers[] = {"ld.lld-22", "ld.lld", "ld"};
+/// Runs the first linker that is installed and knows the architecture, which fills in argument 0.
+static qopt_status run_linker(const char **arguments, const qopt_target *host, const char *path) {
+  const char *cross =
+      host->architecture == QOPT_CPU_AARCH64 ? "aarch64-linux-gnu-ld" : "x86_64-linux-gnu-ld";
+  const char *linkers[] = {"ld.lld-22", "ld.lld",
+                           host->architecture == QOPT_OWN_ARCHITECTURE ? "ld" : cross};
   int error = ENOENT, exit_status = 0;
   for (int i = 0; i < QOPT_COUNT(linkers) && error == ENOENT; i++) {
     arguments[0] = linkers[i];
@@ -149,11 +143,33 @@ static qopt_status link_shared(const qopt_pending_file files[LINK_FILES], const 
   }
   if (error)
     return qopt_fail(QOPT_IO_ERROR,
-                     "%s: cannot run a linker (ld or ld.lld): %s. Saving a library needs one; "
+                     "%s: cannot run a linker (%s or ld.lld): %s. Saving a library needs one; "
                      "install binutils or lld",
-                     path, strerror(error));
+                     path, arguments[0], strerror(error));
   return exit_status ? qopt_fail(QOPT_IO_ERROR, "%s: %s failed to link it", path, arguments[0])
                      : QOPT_OK;
+}
+
+static qopt_status link_shared(const qopt_pending_file files[LINK_FILES], const qopt_target *host,
+                               const char *path) {
+  char runtime[PATH_MAX + 2], names[LINK_FILES][PATH_MAX + 2];
+  for (int i = 0; i < LINK_FILES; i++)
+    as_operand(names[i], files[i].temporary);
+  if (host->architecture != QOPT_OWN_ARCHITECTURE) {
+    // That architecture's runtime is not at hand. Any library of its name records the dependency.
+    as_operand(runtime, files[NAMESAKE].temporary);
+    QOPT_TRY(run_linker((const char *[]){NULL, "-shared", "-soname", "libqopt_runtime.so.1", "-o",
+                                         runtime, names[OBJECT], NULL},
+                        host, path));
+  } else if (!realpath(qopt_runtime_path(), runtime)) {
+    return qopt_fail(QOPT_IO_ERROR, "cannot find libqopt_runtime: %s", strerror(errno));
+  }
+  // Unless its host has loaded the runtime already, the library looks for it beside itself.
+  const char *arguments[] = {NULL,          "-shared", "--eh-frame-hdr", "-z",
+                             "noexecstack", "-rpath",  "$ORIGIN",        "-T",
+                             names[SCRIPT], "-o",      names[LINKED],    names[OBJECT],
+                             runtime,       NULL};
+  return run_linker(arguments, host, path);
 }
 
 static qopt_status copy_with_weights(const char *linked, const qopt_lowered *lowered,
@@ -179,10 +195,13 @@ static qopt_status write_shared(LLVMMemoryBufferRef code, const qopt_lowered *lo
                                 qopt_pending_file *library) {
   if (!library->temporary[0])
     return qopt_fail(QOPT_INVALID_ARGUMENT, "%s: a library must be a regular file", library->path);
+  const qopt_target *host = qopt_host_of(lowered->target);
+  qopt_label script = qopt_labelf(QOPT_LIBRARY_SCRIPT, host->weights_section);
   const MlirStringRef contents[LINK_FILES] = {
       [OBJECT] = {LLVMGetBufferStart(code), LLVMGetBufferSize(code)},
-      [SCRIPT] = qopt_str(QOPT_LIBRARY_SCRIPT),
-      [LINKED] = qopt_str("")};
+      [SCRIPT] = qopt_str(script.text),
+      [LINKED] = qopt_str(""),
+      [NAMESAKE] = qopt_str("")};
   qopt_pending_file files[LINK_FILES] = {0};
   qopt_status status = QOPT_OK;
   for (int i = 0; i < LINK_FILES && status == QOPT_OK; i++) {
@@ -192,7 +211,7 @@ static qopt_status write_shared(LLVMMemoryBufferRef code, const qopt_lowered *lo
     status = qopt_file_close(&files[i], status);
   }
   if (status == QOPT_OK)
-    status = link_shared(files, library->path);
+    status = link_shared(files, host, library->path);
   if (status == QOPT_OK)
     status = copy_with_weights(files[LINKED].temporary, lowered, library);
   for (int i = 0; i < LINK_FILES; i++)

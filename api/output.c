@@ -101,17 +101,29 @@ qopt_status qopt_program_save(qopt_program *program, qopt_output_kind kind, cons
       &file, emit(program, kind, qopt_library_prefix(path).text, &(sink){qopt_file_write, &file}));
 }
 
-qopt_status qopt_program_jit(qopt_program *program, const qopt_module **module) {
-  QOPT_USE_DEFAULT_FLOAT_MODE();
-  QOPT_TRY(qopt_program_finish(program));
-  QOPT_TRY(qopt_make_weights(program));
+static qopt_status object_for_this_process(qopt_program *program, LLVMMemoryBufferRef *object) {
   qopt_cache_entry cached;
   qopt_cache_locate(mlirModuleGetOperation(program->module), program->lowered.target->isa, &cached);
-  LLVMMemoryBufferRef object = qopt_cache_load(&cached);
-  if (!object) {
-    QOPT_TRY(qopt_program_generate(program, NULL, QOPT_CODE_OBJECT, &object));
-    qopt_cache_store(&cached, object);
+  *object = qopt_cache_load(&cached);
+  if (!*object) {
+    QOPT_TRY(qopt_program_generate(program, NULL, QOPT_CODE_OBJECT, object));
+    qopt_cache_store(&cached, *object);
   }
+  return QOPT_OK;
+}
+
+qopt_status qopt_program_jit(qopt_program *program, const qopt_module **module) {
+  QOPT_USE_DEFAULT_FLOAT_MODE();
+  const qopt_target *host = qopt_host_of(program->context->target);
+  if (host->architecture != QOPT_OWN_ARCHITECTURE && host->isa == QOPT_ISA_PORTABLE)
+    return qopt_fail(QOPT_UNSUPPORTED, "code for %s can only be saved on this CPU, not run",
+                     qopt_architecture_name(host->architecture));
+  QOPT_TRY(qopt_program_finish(program));
+  QOPT_TRY(qopt_make_weights(program));
+  // Another architecture's module gets no code. Its level keeps anyone from calling it.
+  LLVMMemoryBufferRef object = NULL;
+  if (host->architecture == QOPT_OWN_ARCHITECTURE)
+    QOPT_TRY(object_for_this_process(program, &object));
   char *report = qopt_program_report(program);
   qopt_status status =
       qopt_load_object(program->context, &program->lowered, object, report ? report : "{}", module);

@@ -81,7 +81,7 @@ qopt_status qopt_program_create_in(MlirContext mlir, qopt_program **program) {
   qopt_context *context;
   QOPT_TRY(qopt_isa_current(&isa));
   QOPT_TRY(qopt_context_create(mlir, &context));
-  context->target = qopt_x86_target(isa);
+  context->target = qopt_cpu_target(isa);
   QOPT_TRY(create_in(context, program));
   (*program)->shares_diagnostics = qopt_present(mlir);
   return QOPT_OK;
@@ -128,40 +128,27 @@ void qopt_program_on_diagnostic(qopt_program *program,
   program->on_diagnostic_user = user;
 }
 
-static qopt_status level_of_cpu(const char *name, qopt_isa *isa) {
-  static const struct {
-    const char *name;
-    qopt_isa isa;
-  } levels[] = {{"x86-64", QOPT_ISA_PORTABLE},
-                {"x86-64-v2", QOPT_ISA_PORTABLE},
-                {"x86-64-v3", QOPT_ISA_AVX2},
-                {"x86-64-v4", QOPT_ISA_AVX512}};
-  if (strcmp(name, "native") == 0)
-    return qopt_isa_current(isa);
-  for (int i = 0; i < QOPT_COUNT(levels); i++) {
-    if (strcmp(name, levels[i].name) == 0) {
-      *isa = levels[i].isa;
-      return QOPT_OK;
-    }
-  }
-  if (qopt_isa_from_name(name, isa) == QOPT_OK)
-    return QOPT_OK;
-  return qopt_fail(QOPT_INVALID_ARGUMENT, "%s, besides native, x86-64 and x86-64-v2 to -v4",
-                   qopt_last_error());
+static qopt_status refuse_foreign_gpu(void) {
+  return qopt_fail(QOPT_UNSUPPORTED, "a GPU's module can only be compiled for an %s host here",
+                   qopt_architecture_name(QOPT_OWN_ARCHITECTURE));
 }
 
-/// A GPU's module runs on any CPU, so there the option changes nothing.
+/// A GPU's module runs on any CPU of this architecture, so there a level changes nothing.
 static qopt_status set_cpu(qopt_program *program, const char *name) {
-  qopt_isa isa;
-  QOPT_TRY(level_of_cpu(name, &isa));
+  const qopt_target *target;
+  QOPT_TRY(qopt_cpu_target_named(name, &target));
   if (!program->context->target->host)
-    program->context->target = qopt_x86_target(isa);
+    program->context->target = target;
+  else if (target->architecture != QOPT_OWN_ARCHITECTURE)
+    return refuse_foreign_gpu();
   return QOPT_OK;
 }
 
 static qopt_status set_gpu(qopt_program *program, const char *name) {
   if (qopt_present(program->module))
     return qopt_fail(QOPT_INVALID_ARGUMENT, "option 'gpu' must be set before reading");
+  if (qopt_host_of(program->context->target)->architecture != QOPT_OWN_ARCHITECTURE)
+    return refuse_foreign_gpu();
   bool is_native = strcmp(name, "native") == 0;
   int architecture = strncmp(name, "sm_", 3) == 0 ? (int)strtol(name + 3, NULL, 10) : 0;
   if (is_native)

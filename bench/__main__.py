@@ -4,6 +4,7 @@ import argparse
 import importlib
 import os
 import pkgutil
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -26,6 +27,9 @@ CAPS = {
     "avx512": ("AVX512_CORE", "avx512"),
     "avx512-vnni": ("AVX512_CORE_VNNI", "avx512"),
     "avx512-bf16": ("AVX512_CORE_BF16", "avx512"),
+    "neon": ("ADVANCED_SIMD", "default"),
+    "neon-dotprod": ("ADVANCED_SIMD", "default"),
+    "neon-i8mm": ("ADVANCED_SIMD", "default"),
 }
 
 
@@ -55,7 +59,9 @@ def parse_arguments() -> argparse.Namespace:
         parser.error("--rounds must be at least 1")
     if not arguments.isa:
         is_filtered = arguments.case or arguments.m or arguments.only_qopt
-        arguments.isa = ["native"] if is_filtered else ["native", "avx2"]
+        arguments.isa = (
+            ["native"] if is_filtered or platform.machine() != "x86_64" else ["native", "avx2"]
+        )
     return arguments
 
 

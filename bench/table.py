@@ -92,11 +92,14 @@ def column_titles(results: Sequence[Result]) -> dict[str, str]:
     return {name: f"ceiling: {name}" if roles[name] is Role.CEILING else name for name in names}
 
 
-def rows_to_store(results: Sequence[Result], machine: str) -> list[dict[str, str]]:
+def commit() -> str:
     command = ["git", "rev-parse", "--short", "HEAD"]
-    commit = subprocess.check_output(command, cwd=Path(__file__).parent, text=True).strip()
+    return subprocess.check_output(command, cwd=Path(__file__).parent, text=True).strip()
+
+
+def rows_to_store(results: Sequence[Result], machine: str) -> list[dict[str, str]]:
     return [
-        {"Case": r.row.case, "M": str(r.row.m or ""), "Machine": machine, "Commit": commit}
+        {"Case": r.row.case, "M": str(r.row.m or ""), "Machine": machine, "Commit": commit()}
         | {title: format_cell(r, name) for name, title in column_titles([r]).items()}
         for r in results
     ]

@@ -15,7 +15,9 @@ typedef struct qopt_target {
   const struct qopt_target *host;
 
   // ---- For LLVM ----
+  qopt_cpu_architecture architecture; ///< Of a CPU.
   const char *triple, *cpu, *features;
+  const char *weights_section; ///< Where a CPU's object file keeps the weights.
 
   // ---- For fusion ----
   int64_t product_columns; ///< The width of the tiles in which a product reaches its epilogue.

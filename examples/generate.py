@@ -47,12 +47,12 @@ def empty_cache(model: Any, length: int, batch: int = 1) -> list[Tensor]:
 
 
 @torch.no_grad()
-def compile_step(model: Any, cache: Sequence[Tensor]) -> qopt.Module:
+def compile_step(model: Any, cache: Sequence[Tensor], cpu: str = "native") -> qopt.Module:
     """For any number of tokens that fits the cache."""
     inputs = torch.zeros(cache[0].shape[0], 2, dtype=torch.int64), torch.tensor(0), *cache
     shapes = torch.export.ShapesCollection()
     shapes[inputs[0]] = {1: torch.export.Dim.DYNAMIC}
-    return qopt.compile(torch.export.export(Step(model), inputs, dynamic_shapes=shapes))
+    return qopt.compile(torch.export.export(Step(model), inputs, dynamic_shapes=shapes), cpu=cpu)
 
 
 def generate(step: Any, prompt: Sequence[int], cache: Sequence[Tensor]) -> Iterator[int]:
@@ -71,7 +71,10 @@ def main() -> None:
     parser.add_argument("--format", default="fp8", help="as for qopt.quantize_ (default: fp8)")
     parser.add_argument("--tokens", type=int, default=100, help="the most to generate")
     parser.add_argument("--save", metavar="LIBRARY.so", help="also write the compiled model")
+    parser.add_argument("--cpu", help="only save, for another CPU such as neoverse-v1")
     arguments = parser.parse_args()
+    if arguments.cpu and not arguments.save:
+        parser.error("--cpu needs --save")
 
     tokenizer: Any = transformers.AutoTokenizer.from_pretrained(arguments.model)
     model = transformers.AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.bfloat16)
@@ -83,10 +86,12 @@ def main() -> None:
 
     qopt.quantize_(model, arguments.format)
     cache = empty_cache(model, len(prompt) + arguments.tokens)
-    step = compile_step(model, cache)
+    step = compile_step(model, cache, arguments.cpu or "native")
     if arguments.save:
         step.save(arguments.save)
         print("The prompt's tokens:", *prompt, file=sys.stderr)
+    if arguments.cpu:
+        return
 
     streamer = transformers.TextStreamer(tokenizer, skip_special_tokens=True)
     times = [time.perf_counter()]

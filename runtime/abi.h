@@ -20,6 +20,9 @@ typedef enum qopt_isa {
   QOPT_ISA_AVX512 = 3, ///< F, BW, DQ and VL.
   QOPT_ISA_AVX512_VNNI = 4,
   QOPT_ISA_AVX512_BF16 = 5, ///< With VBMI.
+  QOPT_ISA_NEON = 6,
+  QOPT_ISA_NEON_DOTPROD = 7,
+  QOPT_ISA_NEON_I8MM = 8, ///< With bf16.
 } qopt_isa;
 
 enum {

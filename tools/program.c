@@ -8,7 +8,7 @@
 static values cpu, gpu, disabled, followed, patterns, report;
 
 const tool_option program_options[] = {
-    {"cpu", "=NAME", &cpu, "Compile for a QOPT_MAX_ISA level or x86-64[-vN], not this CPU"},
+    {"cpu", "=NAME", &cpu, "Compile for a QOPT_MAX_ISA level, x86-64[-vN] or an Arm CPU"},
     {"gpu", "=NAME", &gpu, "Compile for an NVIDIA GPU: sm_80, sm_89, sm_90, sm_100 or native"},
     {"disable-rewrite", "=NAME[,NAME]", &disabled, "Turn rewrites off"},
     {"follow-autocast", "=RECIPE", &followed, "Also compile for callers in this recipe's regions"},

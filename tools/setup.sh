@@ -5,8 +5,9 @@ system_packages=(
   libmlir-22-dev mlir-22-tools llvm-22-dev llvm-22-tools clang-22 lld-22 clang-tidy-22
   clang-format-22 libclang-rt-22-dev libjansson-dev libzip-dev libcmocka-dev libprotobuf-c-dev
   protobuf-c-compiler libstb-dev patchelf pkg-config cmake ninja-build make qemu-user
-  libc6-dev-arm64-cross libgcc-12-dev-arm64-cross
 )
+is_arm() { [[ $(uname -m) == aarch64 ]]; }
+is_arm || system_packages+=(libc6-dev-arm64-cross libgcc-12-dev-arm64-cross)
 conda_packages=(python=3.13 pip pytorch-cpu=2.14.1 'onednn=3.13.4=omp*' dlpack=1.3 numpy)
 # A venv takes these instead. The second has DLPack's header, and oneDNN is left out.
 venv_packages=(torch==2.14.1 apache_tvm_ffi==0.1.16)
@@ -44,6 +45,23 @@ install_system_packages() {
   "${apt[@]}" update || say "could not refresh every package list; trying those that there are"
   "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null ||
     die "apt-get failed. Add a source of LLVM 22 if this system has none, then $advice"
+}
+
+# Puts cmocka for AArch64 in a folder. Debian has no cross package of it, so this unpacks the one for
+# arm64. It keeps its own package lists, and changes nothing in the system.
+install_cross_cmocka() {
+  [[ -f $1/libcmocka.so.0 ]] && return
+  say "fetching cmocka for AArch64"
+  local work
+  work=$(mktemp -d)
+  mkdir -p "$work/lists/partial" "$1"
+  local apt=(apt-get -qq -o "Dir::State::Lists=$work/lists" -o "Dir::Cache=$work/cache"
+    -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User=root)
+  "${apt[@]}" update || say "could not refresh every package list; trying those that there are"
+  (cd "$work" && "${apt[@]}" download libcmocka0 && dpkg-deb -x libcmocka0_*.deb .) &&
+    cp -L /usr/include/cmocka.h "$work/usr/lib/aarch64-linux-gnu/libcmocka.so.0" "$1"
+  rm -rf "$work"
+  [[ -f $1/libcmocka.so.0 ]] || die "put cmocka.h and an AArch64 build of libcmocka.so.0 in $1"
 }
 
 conda_client() { type -P micromamba || type -P mamba || type -P conda; }

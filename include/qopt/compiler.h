@@ -29,7 +29,7 @@ QOPT_API void qopt_program_destroy(qopt_program *program);
 
 /// | name                         | value                                                        |
 /// |------------------------------|--------------------------------------------------------------|
-/// | cpu                          | native (the default), an instruction-set level, x86-64[-vN]  |
+/// | cpu                          | native (the default), or a level or CPU of docs/tools.md     |
 /// | gpu                          | sm_80, sm_89, sm_90, sm_100, or native for the first GPU's   |
 /// | disable                      | a rewrite to turn off; may be given several times            |
 /// | follow-autocast              | a recipe that callers may choose; may be given several times |

@@ -1,5 +1,5 @@
 // Memory, control flow, functions and globals: the second half of emit.h.
-#include "lowering/emit/emit.h"
+#include "lowering/target/hooks.h"
 
 #include <mlir-c/Dialect/LLVM.h>
 #include <string.h>
@@ -68,11 +68,16 @@ static void store(qopt_emitter *e, MlirValue value, MlirValue address, MlirValue
 }
 
 MlirValue emit_load(qopt_emitter *e, MlirType type, MlirValue address, MlirValue mask) {
+  if (qopt_present(mask) && !lanes_of(address) && e->target->hooks->load_masked)
+    return e->target->hooks->load_masked(e, type, address, mask);
   return load(e, type, address, every_lane(e, address, mask), least_alignment(e, type));
 }
 
 void emit_store(qopt_emitter *e, MlirValue value, MlirValue address, MlirValue mask) {
-  store(e, value, address, every_lane(e, address, mask), least_alignment(e, type_of(value)));
+  if (qopt_present(mask) && !lanes_of(address) && e->target->hooks->store_masked)
+    e->target->hooks->store_masked(e, value, address, mask);
+  else
+    store(e, value, address, every_lane(e, address, mask), least_alignment(e, type_of(value)));
 }
 
 MlirValue emit_load_aligned(qopt_emitter *e, MlirType type, MlirValue address) {

@@ -31,12 +31,12 @@ static Elf64_Phdr *find_last_segment(char *elf) {
 
 /// Moves the placeholder section past the file's `size` bytes, and gives it `bytes`. Returns its
 /// new offset, or 0 if the file is not laid out as this needs.
-static size_t grow_section(char *elf, size_t size, size_t bytes) {
+static size_t grow_section(char *elf, size_t size, const qopt_target *host, size_t bytes) {
   const Elf64_Ehdr *header = (const Elf64_Ehdr *)elf;
   if (size < sizeof *header || header->e_shoff + header->e_shnum * sizeof(Elf64_Shdr) > size)
     return 0;
   Elf64_Phdr *segment = find_last_segment(elf); // An object has none.
-  Elf64_Shdr *section = find_section(elf, segment ? QOPT_LIBRARY_WEIGHTS : QOPT_OBJECT_WEIGHTS);
+  Elf64_Shdr *section = find_section(elf, segment ? QOPT_LIBRARY_WEIGHTS : host->weights_section);
   if (!section ||
       (segment && (segment->p_vaddr != section->sh_addr || segment->p_memsz != section->sh_size)))
     return 0;
@@ -66,7 +66,7 @@ qopt_status qopt_write_with_weights(const void *elf, size_t size, const qopt_low
   char *copy = qopt_allocate(size);
   if (!copy)
     return QOPT_OUT_OF_MEMORY;
-  size_t offset = grow_section(memcpy(copy, elf, size), size, bytes);
+  size_t offset = grow_section(memcpy(copy, elf, size), size, qopt_host_of(lowered->target), bytes);
   if (offset)
     write(user, copy, size);
   free(copy);

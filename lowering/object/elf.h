@@ -8,14 +8,13 @@
 
 #include <qopt/compiler.h>
 
-/// The section in an object. Linkers keep it far from the code, so that it may pass 2 GB.
-#define QOPT_OBJECT_WEIGHTS ".lrodata"
-/// The section in a shared library.
+/// The section in a shared library. The target names the one in an object.
 #define QOPT_LIBRARY_WEIGHTS ".qopt.weights"
 /// A linker script that gives that section the library's last segment, where it has room to grow.
+/// Its %s is the object's section.
 #define QOPT_LIBRARY_SCRIPT                                                                        \
-  "SECTIONS { " QOPT_LIBRARY_WEIGHTS " ALIGN(0x10000) + 0x10000 : { *(" QOPT_OBJECT_WEIGHTS        \
-  ") } } INSERT AFTER .bss;\n"
+  "SECTIONS { " QOPT_LIBRARY_WEIGHTS " ALIGN(0x10000) + 0x10000 : { *(%s) } } INSERT AFTER "       \
+  ".bss;\n"
 
 /// The bytes from the start of a weight to the start of the next.
 size_t qopt_weight_stride(const qopt_weight *weight);

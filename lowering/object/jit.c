@@ -79,11 +79,13 @@ qopt_status qopt_load_object(qopt_context *context, const qopt_lowered *lowered,
                              const qopt_module **result) {
   jit_module *module = calloc(1, sizeof *module);
   qopt_status status = module && (module->report = strdup(report))
-                           ? start_jit(module, qopt_host_of(lowered->target))
+                           ? QOPT_OK
                            : qopt_fail(QOPT_OUT_OF_MEMORY, "out of memory");
-  if (status == QOPT_OK && module)
+  if (status == QOPT_OK && module && object)
+    status = start_jit(module, qopt_host_of(lowered->target));
+  if (status == QOPT_OK && module && object)
     status = link_entries(module, lowered, object);
-  else
+  else if (object)
     LLVMDisposeMemoryBuffer(object);
   if (!module)
     return status;

@@ -113,19 +113,21 @@ void qopt_describe_gpu_code(LLVMModuleRef llvm, const qopt_lowered *lowered,
 }
 
 /// The weights themselves, for output as text. Returns their addresses as an stb_ds array.
-static LLVMValueRef *spell_weights(const writer *w, const qopt_weight *weights) {
+static LLVMValueRef *spell_weights(const writer *w, const qopt_weight *weights,
+                                   const char *section) {
   LLVMValueRef *addresses = NULL;
   for (ptrdiff_t i = 0; i < arrlen(weights); i++) {
     arrput(addresses, bytes(w, weights[i].data, weights[i].bytes, QOPT_ALIGNMENT));
-    LLVMSetSection(arrlast(addresses), QOPT_OBJECT_WEIGHTS);
+    LLVMSetSection(arrlast(addresses), section);
   }
   return addresses;
 }
 
 /// The addresses that the weights will have once qopt_write_with_weights has added them.
-static LLVMValueRef *reserve_weights(const writer *w, const qopt_weight *weights) {
+static LLVMValueRef *reserve_weights(const writer *w, const qopt_weight *weights,
+                                     const char *section) {
   LLVMValueRef placeholder = bytes(w, "", 1, QOPT_ALIGNMENT), *addresses = NULL;
-  LLVMSetSection(placeholder, QOPT_OBJECT_WEIGHTS);
+  LLVMSetSection(placeholder, section);
   // QOPT_LIBRARY_SCRIPT names .bss, and lld has that section only if something is in it.
   LLVMSetGlobalConstant(global(w, word(w, 0), sizeof(int64_t)), false);
   int64_t offset = 0;
@@ -148,8 +150,8 @@ void qopt_describe_library(LLVMModuleRef llvm, const qopt_lowered *lowered,
   LLVMValueRef module =
       global(w, RECORD(w, zero, zero, null, zero, null, null, null, null), sizeof(int64_t));
 
-  LLVMValueRef *weights =
-      (kind == QOPT_CODE_OBJECT ? reserve_weights : spell_weights)(w, lowered->weights);
+  LLVMValueRef *weights = (kind == QOPT_CODE_OBJECT ? reserve_weights : spell_weights)(
+      w, lowered->weights, qopt_host_of(lowered->target)->weights_section);
   LLVMValueRef *entries = NULL;
   for (int i = 0; i < arrlen(lowered->interface->entries); i++)
     arrput(entries, describe_entry(w, module, lowered->interface, i));

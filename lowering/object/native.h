@@ -36,6 +36,7 @@ void qopt_describe_gpu_code(LLVMModuleRef llvm, const qopt_lowered *lowered,
                             LLVMMemoryBufferRef ptx);
 
 /// Links an object, which it takes over, into this process. The module keeps the context alive.
+/// Without an object, the module only describes its entries.
 QOPT_MUST_USE qopt_status qopt_load_object(qopt_context *context, const qopt_lowered *lowered,
                                            LLVMMemoryBufferRef object, const char *report,
                                            const qopt_module **module);

@@ -32,6 +32,13 @@ typedef struct qopt_target_hooks {
   /// The integer whose nibbles are the codes in the i32 lanes, with the first lane lowest.
   MlirValue (*pack_nibbles)(qopt_emitter *e, MlirValue codes);
 
+  // ---- Memory, on a target without masked loads and stores ----
+
+  /// As emit_load, from consecutive elements.
+  MlirValue (*load_masked)(qopt_emitter *e, MlirType type, MlirValue address, MlirValue mask);
+  /// As emit_store. The mask's lanes are consecutive.
+  void (*store_masked)(qopt_emitter *e, MlirValue value, MlirValue address, MlirValue mask);
+
   /// Stops a kernel that has met a bad index. Without it, the kernel records the index in its fault
   /// words and goes on.
   void (*stop_kernel)(qopt_emitter *e, MlirValue message, MlirValue place);

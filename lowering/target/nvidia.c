@@ -60,7 +60,7 @@ static const qopt_target_hooks hooks = {
 };
 
 static qopt_target describe(int architecture, const char *name, const char *cpu, const char *ptx) {
-  const qopt_target *host = qopt_x86_target(QOPT_ISA_PORTABLE);
+  const qopt_target *host = qopt_cpu_target(QOPT_ISA_PORTABLE);
   return (qopt_target){
       .name = name,
       .isa = host->isa,

@@ -3,7 +3,6 @@
 #include "lowering/target/hooks.h"
 #include "lowering/target/launcher.h"
 #include "lowering/target/targets.h"
-#include "runtime/kernels/matmul/matmul.h"
 
 #include <llvm-c/Target.h>
 #include <pthread.h>
@@ -110,16 +109,12 @@ static qopt_target describe(qopt_isa isa) {
   return (qopt_target){
       .name = qopt_isa_name(isa),
       .isa = isa,
+      .architecture = QOPT_CPU_X86_64,
       .triple = "x86_64-pc-linux-gnu",
       .cpu = "x86-64",
       .features = features,
-      .product_columns = QOPT_MATMUL_TILE_COLUMNS,
-      .row_scratch = 1 << 15,
-      .longest_row = 1 << 16,
-      .enough_rows = 8,
-      .tile_elements = 4096,        // In f32, that is a third of L1.
-      .reduction_scratch = 1 << 17, // Scratch is on the stack.
-      .spill_scratch = 1 << 15,
+      .weights_section = ".lrodata", // Linkers keep it far from the code, so it may pass 2 GB.
+      QOPT_CPU_LIMITS,
       .register_lanes = has_avx512 ? 16
                         : has_avx2 ? 8
                                    : 4,

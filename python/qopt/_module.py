@@ -10,7 +10,7 @@ import numpy as np
 from qopt import _native, _tensors
 from qopt._errors import InvalidArgumentError, UnsupportedError
 from qopt._native import DLTensor, runtime
-from qopt._program import Code, Options, Program
+from qopt._program import Code, Options, OtherCpuError, Program
 from qopt._report import Report
 
 
@@ -88,6 +88,20 @@ class Module:
         self._program.save(path)
 
 
+class _ModuleForAnotherCpu(Module):
+    """It has a report and can be saved, but calling it raises."""
+
+    def __init__(self, program: Program, refusal: str) -> None:
+        self._program, self._report, self._refusal = program, program.report(), refusal
+
+    @property
+    def report(self) -> Report:
+        return self._report
+
+    def __call__(self, *arrays: Any) -> Any:
+        raise UnsupportedError(self._refusal)
+
+
 def read(model: Any, options: Options) -> tuple[Program, object]:
     """Gives the program, and what keeps alive the memory that it borrows."""
     if isinstance(model, str | os.PathLike):
@@ -110,7 +124,8 @@ def compile(model: Any, *, entry: str | None = None, **options: Any) -> Module:
     `disable` (the names of rewrites to turn off), `follow_autocast` (recipes for callers to
     choose from) and `reference` (run on the reference evaluator).
 
-    The module has the weights as they are now: later changes to the model do not reach it.
+    The module has the weights as they are now: later changes to the model do not reach it. One
+    for a `cpu` whose instructions this CPU lacks can be saved, but not called.
     """
     parsed = Options.parse(options)
     if isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".so"):
@@ -119,4 +134,7 @@ def compile(model: Any, *, entry: str | None = None, **options: Any) -> Module:
         return Module(Code.load(model, entry), None)
     program, _borrowed = read(model, parsed)
     program.copy_constants()
-    return Module(program.finish(entry), program)
+    try:
+        return Module(program.finish(entry), program)
+    except OtherCpuError as refusal:
+        return _ModuleForAnotherCpu(program, str(refusal))

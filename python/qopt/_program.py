@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from qopt import _native, _tensors
-from qopt._errors import InvalidArgumentError
+from qopt._errors import InvalidArgumentError, UnsupportedError
 from qopt._native import compiler, runtime
 from qopt._report import Report
 
@@ -51,6 +51,10 @@ def split_keywords(
         if name not in options and (name in names or hasattr(value, "__dlpack__"))
     }
     return inputs, {name: value for name, value in keywords.items() if name not in inputs}
+
+
+class OtherCpuError(UnsupportedError):
+    """A module is sound, but this CPU lacks its instructions."""
 
 
 class Code:
@@ -135,7 +139,10 @@ class Program:
     def finish(self, entry: str | None = None, owner: object = None) -> Code:
         make = "qopt_program_reference" if self._options.reference else "qopt_program_jit"
         module = _native.created(getattr(compiler(), make), self._handle)
-        return Code(module, entry, (owner, self._converted))
+        try:
+            return Code(module, entry, (owner, self._converted))
+        except UnsupportedError as refusal:
+            raise OtherCpuError(str(refusal)) from None
 
     def save(self, path: str | os.PathLike[str]) -> None:
         compiler().qopt_program_save(self._handle, _OUTPUT_SHARED, os.fsencode(path))

@@ -2,6 +2,7 @@
 #pragma once
 
 #define LANES 8
+#define REGISTERS 16
 
 #include "runtime/arch/x86.h"
 

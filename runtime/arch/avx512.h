@@ -2,6 +2,7 @@
 #pragma once
 
 #define LANES 16
+#define REGISTERS 32
 
 #include "runtime/arch/x86.h"
 
@@ -62,7 +63,6 @@ INLINE u32v look_up_float4(const u32v *table, u32v words, int element) {
 
 #if defined(__AVX512BF16__)
 
-/// Multiplies the two bf16 of each lane, and adds both products to the lane's f32 sum.
 INLINE u32v add_bf16_products(u32v sums, u32v a, u32v b) {
   return (u32v)_mm512_dpbf16_ps((__m512)sums, (__m512bh)a, (__m512bh)b);
 }
@@ -72,13 +72,38 @@ INLINE u32v look_up_words(u32v table, u32v indices) {
   return (u32v)_mm512_permutexvar_epi16((__m512i)indices, (__m512i)table);
 }
 
+INLINE void load_float4_pair_table(const qopt_codec *codec, u32v *table) {
+  (void)codec;
+  u32v even = {0, 2, 4, 6, 8, 10, 12, 14, 0, 2, 4, 6, 8, 10, 12, 14};
+  table[0] = pair_up(finite_values(even, 8, 1, 1), finite_values(even + 1, 8, 1, 1));
+}
+
+INLINE u32v look_up_float4_pairs(const u32v *table, u32v words, int step) {
+  return look_up_words(table[0], words >> step * 4);
+}
+
+INLINE void load_int4_pair_table(u32v *table) {
+  u32v even = (u32v){0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30} - 16;
+  table[0] = pair_up(to_float(even), to_float(even + 1));
+}
+
+INLINE u32v look_up_int4_pairs(const u32v *table, u32v indices, int odd) {
+  return look_up_words(table[0], indices >> odd * 8);
+}
+
 /// Replaces each byte with one of the 128 in two vectors, which its low seven bits choose.
 INLINE u32v look_up_bytes(const u32v *table, u32v indices) {
   return (u32v)_mm512_permutex2var_epi8((__m512i)table[0], (__m512i)indices, (__m512i)table[1]);
 }
 
-/// Turns the even or the odd float bytes of each word into a pair of bf16. The table's four vectors
-/// hold the low bytes of the 128 magnitudes, and then the high ones.
+/// The table holds the low bytes of the 128 magnitudes, and then the high ones.
+INLINE void load_float8_pair_table(const qopt_codec *codec, u32v *table) {
+  table[0] = load(codec->bf16_low);
+  table[1] = load(codec->bf16_low + 64);
+  table[2] = load(codec->bf16_high);
+  table[3] = load(codec->bf16_high + 64);
+}
+
 INLINE u32v look_up_float8_pairs(const u32v *table, u32v words, int odd) {
   // Even bytes go to the half of each 128 bits that unpacklo reads.
   u32v codes =

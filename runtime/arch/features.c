@@ -31,8 +31,13 @@ bool qopt_cpu_is_intel(void) {
 
 #elif defined(__aarch64__)
 
+#include <sys/auxv.h>
+
 qopt_cpu_features qopt_cpu_detect_features(void) {
-  return (qopt_cpu_features){QOPT_CPU_AARCH64, 0};
+  uint64_t mask = getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? QOPT_ARM_DOTPROD : 0;
+  mask |= getauxval(AT_HWCAP2) & HWCAP2_I8MM ? QOPT_ARM_I8MM : 0;
+  mask |= getauxval(AT_HWCAP2) & HWCAP2_BF16 ? QOPT_ARM_BF16 : 0;
+  return (qopt_cpu_features){QOPT_CPU_AARCH64, mask};
 }
 
 bool qopt_cpu_is_intel(void) {

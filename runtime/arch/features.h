@@ -21,6 +21,29 @@ enum {
   QOPT_X86_AMX = 1 << 6, ///< Tiles, with products of bf16 and of bytes. Only oneDNN uses them.
 };
 
+/// The features of AArch64, beyond NEON.
+enum {
+  QOPT_ARM_DOTPROD = 1 << 0,
+  QOPT_ARM_I8MM = 1 << 1,
+  QOPT_ARM_BF16 = 1 << 2,
+};
+
+/// The architecture that this build of qopt runs on, and which of two expressions suits it. A table
+/// of kernels has every architecture's rows, so that a compiler can name what another will run.
+#if defined(__aarch64__)
+#define QOPT_OWN_ARCHITECTURE QOPT_CPU_AARCH64
+#define QOPT_ON_X86(there, elsewhere) (elsewhere)
+#define QOPT_ON_ARM(there, elsewhere) (there)
+#else
+#define QOPT_OWN_ARCHITECTURE QOPT_CPU_X86_64
+#define QOPT_ON_X86(there, elsewhere) (there)
+#define QOPT_ON_ARM(there, elsewhere) (elsewhere)
+#endif
+
+static inline const char *qopt_architecture_name(qopt_cpu_architecture architecture) {
+  return architecture == QOPT_CPU_AARCH64 ? "AArch64" : "x86-64";
+}
+
 typedef struct qopt_cpu_features {
   qopt_cpu_architecture architecture;
   uint64_t mask;

@@ -2,14 +2,13 @@
 #pragma once
 
 #define LANES 4
+#define REGISTERS 16
 
 #include "runtime/arch/vector_types.h"
 
-#if !defined(HAS_OWN_MULTIPLY_ADD)
 INLINE f32v multiply_add(f32v a, f32v b, f32v c) {
   return a * b + c;
 }
-#endif
 
 INLINE u32v multiply_pairs(u32v a, u32v b) {
   return (u32v)(((i32v)(a << 16) >> 16) * ((i32v)(b << 16) >> 16)) +

@@ -4,14 +4,14 @@
 
 #include "runtime/weights/codes.h"
 
-#if defined(__AVX512F__)
+#if QOPT_IS_PORTABLE
+#include "runtime/arch/portable.h"
+#elif defined(__AVX512F__)
 #include "runtime/arch/avx512.h"
 #elif defined(__AVX2__)
 #include "runtime/arch/avx2.h"
-#elif defined(__aarch64__)
-#include "runtime/arch/neon.h"
 #else
-#include "runtime/arch/portable.h"
+#include "runtime/arch/neon.h"
 #endif
 
 /// The values of any codes of a float of at most 16 bits, infinities and NaN included.

@@ -1,5 +1,6 @@
 // The vector types, and the operations that plain C says well for every instruction set. It ends
-// with the operations that each set's header must define. That header defines LANES first.
+// with the operations that each set's header must define. That header first defines LANES, and
+// REGISTERS as the number of vectors that it can hold.
 #pragma once
 
 #include "runtime/weights/codes.h"
@@ -49,6 +50,13 @@ INLINE u32v splat(uint32_t value) {
   return (u32v){0} + value;
 }
 
+#if !defined(HAS_OWN_BROADCAST)
+/// The 32 bits at `from` in every lane, as the last operand of a product.
+INLINE u32v broadcast(const void *from) {
+  return splat(qopt_code_at(32, from, 0));
+}
+#endif
+
 INLINE f32v splat_float(float value) {
   return (f32v)splat(qopt_float_bits(value));
 }
@@ -77,6 +85,11 @@ INLINE f32v to_float(u32v integers) {
 
 INLINE u32v choose(i32v mask, u32v yes, u32v no) {
   return ((u32v)mask & yes) | (~(u32v)mask & no);
+}
+
+/// The upper halves of two vectors of f32 values that bf16 holds exactly, side by side.
+INLINE u32v pair_up(f32v low, f32v high) {
+  return (u32v)low >> 16 | (u32v)high;
 }
 
 /// The values of finite float codes, one per lane. No operand here is an f32 subnormal, which
@@ -117,3 +130,25 @@ INLINE void load_float4_table(const qopt_codec *codec, u32v *table);
 
 /// The f32 bits of 4-bit float number `element` of each word.
 INLINE u32v look_up_float4(const u32v *table, u32v words, int element);
+
+// ---- What it also defines if it has a bf16 dot product ----
+#if defined(__AVX512BF16__) || defined(__ARM_FEATURE_BF16_VECTOR_ARITHMETIC)
+
+/// Multiplies the two bf16 of each lane, and adds both products to the lane's f32 sum.
+INLINE u32v add_bf16_products(u32v sums, u32v a, u32v b);
+
+/// Each fills the table, of at most eight vectors, for one of the three functions below.
+INLINE void load_float4_pair_table(const qopt_codec *codec, u32v *table);
+INLINE void load_int4_pair_table(u32v *table);
+INLINE void load_float8_pair_table(const qopt_codec *codec, u32v *table);
+
+/// Turns 4-bit floats number `step` and `step` + 4 of each word into a pair of bf16.
+INLINE u32v look_up_float4_pairs(const u32v *table, u32v words, int step);
+
+/// Turns the even or the odd bytes of each word into a pair of bf16. A byte is a value plus 16.
+INLINE u32v look_up_int4_pairs(const u32v *table, u32v indices, int odd);
+
+/// The same for packed float bytes.
+INLINE u32v look_up_float8_pairs(const u32v *table, u32v words, int odd);
+
+#endif

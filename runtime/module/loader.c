@@ -1,5 +1,6 @@
 #include "runtime/module/loader.h"
 
+#include "runtime/arch/features.h"
 #include "runtime/status.h"
 
 #include <dlfcn.h>
@@ -19,12 +20,19 @@
 /// module. A larger one is mapped: its weights are then read on demand, and processes share them.
 enum { MAX_COPIED_BYTES = 64 << 20 };
 
-/// The loader maps segments without looking at the file's length, and then dies of SIGBUS.
-static bool is_truncated(int file, off_t size) {
+/// The loader dies of SIGBUS on a truncated file, and says that another architecture's is missing.
+static qopt_status check_header(const char *path, int file, off_t size) {
   ElfW(Ehdr) header;
-  return pread(file, &header, sizeof header, 0) == sizeof header &&
-         memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 &&
-         (uint64_t)size < header.e_shoff + header.e_shnum * sizeof(ElfW(Shdr));
+  if (pread(file, &header, sizeof header, 0) != sizeof header ||
+      memcmp(header.e_ident, ELFMAG, SELFMAG) != 0)
+    return QOPT_OK; // The loader says what is wrong.
+  if ((uint64_t)size < header.e_shoff + header.e_shnum * sizeof(ElfW(Shdr)))
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "%s: the library is truncated", path);
+  if (header.e_machine == QOPT_ON_X86(EM_AARCH64, EM_X86_64))
+    return qopt_fail(QOPT_UNSUPPORTED, "%s: the library is for %s, and this CPU is %s", path,
+                     qopt_architecture_name(QOPT_ON_X86(QOPT_CPU_AARCH64, QOPT_CPU_X86_64)),
+                     qopt_architecture_name(QOPT_OWN_ARCHITECTURE));
+  return QOPT_OK;
 }
 
 /// Given a name that it has seen, dlopen returns the earlier library without looking at the file.
@@ -71,12 +79,11 @@ qopt_status qopt_open_library(const char *path, void **library) {
     return qopt_fail(QOPT_IO_ERROR, "%s: %s", path, strerror(errno));
   struct stat info;
   bool is_regular = fstat(file, &info) == 0 && S_ISREG(info.st_mode);
-  bool is_cut = is_regular && is_truncated(file, info.st_size);
-  *library = is_regular && !is_cut && info.st_size <= MAX_COPIED_BYTES
+  qopt_status status = is_regular ? check_header(path, file, info.st_size) : QOPT_OK;
+  *library = is_regular && status == QOPT_OK && info.st_size <= MAX_COPIED_BYTES
                  ? open_copy(file, info.st_size)
                  : NULL;
   close(file);
-  if (is_cut)
-    return qopt_fail(QOPT_INVALID_ARGUMENT, "%s: the library is truncated", path);
+  QOPT_TRY(status);
   return *library ? QOPT_OK : open_in_place(path, library);
 }

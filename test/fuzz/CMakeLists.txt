@@ -1,12 +1,12 @@
 # The fuzzer links libqopt's objects rather than the library, so that it can use the dialect's
-# builders, and so that the linker can redirect calls to trial.c and faults.c.
+# builders, and so that the linker can redirect calls to trial.c, faults.c and emulator.c.
 get_property(components GLOBAL PROPERTY QOPT_COMPONENTS)
 add_executable(qopt-fuzz $<TARGET_OBJECTS:qopt>
-  faults.c generator.c graph.c main.c shrink.c trial.c
+  emulator.c faults.c generator.c graph.c guarded_call.c main.c shrink.c trial.c
   layer_steps.c math_steps.c product_steps.c quantizer_steps.c tile_steps.c view_steps.c)
 target_link_libraries(qopt-fuzz PRIVATE ${components})
 target_link_options(qopt-fuzz PRIVATE LINKER:--gc-sections
-  LINKER:--wrap=qopt_entry_call,--wrap=qopt_entry_output_shapes
+  LINKER:--wrap=qopt_entry_call,--wrap=qopt_entry_output_shapes,--wrap=qopt_program_jit
   LINKER:--wrap=emit_narrow,--wrap=qopt_widened_from)
 set(seed 0) # Each run of sixteen seeds is for one instruction set.
 foreach(isa ${QOPT_ISA_LEVELS})

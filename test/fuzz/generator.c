@@ -328,7 +328,7 @@ graph graph_generate(uint64_t seed, const char *gpu) {
     fprintf(stderr, "qopt-fuzz: %s\n", qopt_last_error());
     exit(EXIT_FAILURE);
   }
-  qopt_isa lower = (qopt_isa)below(g, QOPT_ISA_COUNT);
+  qopt_isa lower = own_levels[below(g, QOPT_COUNT(own_levels))];
   g->graph.cpu = one_in(g, 4) && qopt_isa_includes(isa, lower) ? lower : isa;
   g->graph.threads = 1 + (int)below(g, 4);
   g->largest = one_in(g, 25) ? 1 << 17 : ONE_OF(g, int64_t, 64, 512, 2048, 8192);

@@ -17,6 +17,19 @@ typedef struct graph {
   int threads;
 } graph;
 
+/// The portable level and those of this architecture, from the lowest.
+static const qopt_isa own_levels[] = {
+    QOPT_ISA_PORTABLE,
+#if defined(__aarch64__)
+    QOPT_ISA_NEON,
+    QOPT_ISA_NEON_DOTPROD,
+    QOPT_ISA_NEON_I8MM,
+#else
+    QOPT_ISA_AVX2,        QOPT_ISA_AVX2_VNNI,   QOPT_ISA_AVX512,
+    QOPT_ISA_AVX512_VNNI, QOPT_ISA_AVX512_BF16,
+#endif
+};
+
 /// The same seed gives the same graph, for one build of the generator. For a `gpu`, the graph has
 /// only ops that one can run.
 graph graph_generate(uint64_t seed, const char *gpu);

@@ -2,6 +2,7 @@
 //
 // The runtime reads QOPT_MAX_ISA once, and a graph may crash, so seeds run in child processes.
 #include "runtime/status.h"
+#include "test/fuzz/emulator.h"
 #include "test/fuzz/faults.h"
 #include "test/fuzz/shrink.h"
 
@@ -22,6 +23,7 @@ static const char usage[] =
     "  --seconds N    Start no batch of graphs after N seconds\n"
     "  --save FOLDER  Shrink each failure, and write it there as a lit test\n"
     "  --gpu NAME     Compile for a GPU, or with 'all' for each in turn, and run on the first\n"
+    "  --arm BUILD    Compile for Arm, and run under QEMU with the AArch64 build in that folder\n"
     "  --inject KIND  Break the compiler's 'rounding' or a 'fold', and stop at the first "
     "mismatch\n";
 
@@ -29,12 +31,20 @@ typedef struct campaign {
   uint64_t next, end; ///< Seeds.
   const char *folder;
   const char *gpu;
+  const char *arm_build;
   outcome last;
   int64_t totals[CRASHED + 1];
 } campaign;
 
-static void limit_isa(uint64_t seed) {
-  setenv("QOPT_MAX_ISA", qopt_isa_name((qopt_isa)(seed / SEEDS_PER_ISA % QOPT_ISA_COUNT)), 1);
+static qopt_isa emulated_level(uint64_t seed) {
+  static const qopt_isa levels[] = {QOPT_ISA_NEON, QOPT_ISA_NEON_DOTPROD, QOPT_ISA_NEON_I8MM};
+  return levels[seed / SEEDS_PER_ISA % QOPT_COUNT(levels)];
+}
+
+static void limit_isa(const campaign *c) {
+  qopt_isa level = own_levels[c->next / SEEDS_PER_ISA % QOPT_COUNT(own_levels)];
+  setenv("QOPT_MAX_ISA", qopt_isa_name(level), 1);
+  emulate(c->arm_build, emulated_level(c->next));
 }
 
 static const char *gpu_for(const campaign *c) {
@@ -42,10 +52,17 @@ static const char *gpu_for(const campaign *c) {
   return c->gpu && strcmp(c->gpu, "all") == 0 ? all[c->next % QOPT_COUNT(all)] : c->gpu;
 }
 
+static graph next_graph(const campaign *c) {
+  graph g = graph_generate(c->next, gpu_for(c));
+  if (c->arm_build)
+    g.cpu = emulated_level(c->next);
+  return g;
+}
+
 /// Runs seeds until one fails, which stays `next`, or the instruction set changes.
 static void run_batch(campaign *c) {
   do {
-    graph g = graph_generate(c->next, gpu_for(c));
+    graph g = next_graph(c);
     c->last = run_trial(&g);
     graph_free(&g);
     if (c->last.verdict != PASSED)
@@ -56,7 +73,7 @@ static void run_batch(campaign *c) {
 }
 
 static void save_failure(campaign *c) {
-  graph g = graph_generate(c->next, gpu_for(c));
+  graph g = next_graph(c);
   shrink(&g, &c->last);
   qopt_label path = qopt_labelf("%s/seed-%" PRIu64 ".mlir", c->folder, c->next);
   FILE *file = fopen(path.text, "w");
@@ -73,7 +90,7 @@ static int in_child(void (*work)(campaign *c), campaign *c) {
   fflush(NULL);
   pid_t child = fork();
   if (child == 0) {
-    limit_isa(c->next);
+    limit_isa(c);
     work(c);
     fflush(NULL);
     _exit(EXIT_SUCCESS);
@@ -112,11 +129,15 @@ static uint64_t parse_number(const char *text) {
 }
 
 int main(int argc, char **argv) {
-  static const struct option options[] = {
-      {"seed", required_argument, NULL, 's'},    {"count", required_argument, NULL, 'c'},
-      {"seconds", required_argument, NULL, 't'}, {"save", required_argument, NULL, 'o'},
-      {"inject", required_argument, NULL, 'i'},  {"gpu", required_argument, NULL, 'g'},
-      {"help", no_argument, NULL, 'h'},          {0}};
+  static const struct option options[] = {{"seed", required_argument, NULL, 's'},
+                                          {"count", required_argument, NULL, 'c'},
+                                          {"seconds", required_argument, NULL, 't'},
+                                          {"save", required_argument, NULL, 'o'},
+                                          {"inject", required_argument, NULL, 'i'},
+                                          {"gpu", required_argument, NULL, 'g'},
+                                          {"arm", required_argument, NULL, 'a'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {0}};
   campaign *c = shared_memory(sizeof *c);
   uint64_t count = 1000, seconds = INT32_MAX;
   for (int option; (option = getopt_long(argc, argv, "", options, NULL)) != -1;) {
@@ -126,6 +147,8 @@ int main(int argc, char **argv) {
       *(option == 's' ? &c->next : option == 'c' ? &count : &seconds) = parse_number(optarg);
     else if (option == 'o')
       c->folder = optarg;
+    else if (option == 'a')
+      c->arm_build = optarg;
     else if (option == 'g')
       c->gpu = optarg;
     else if (option == 'i' && (!strcmp(optarg, "rounding") || !strcmp(optarg, "fold")))
@@ -133,7 +156,7 @@ int main(int argc, char **argv) {
     else
       exit_bad_usage();
   }
-  if (optind < argc)
+  if (optind < argc || (c->gpu && c->arm_build))
     exit_bad_usage();
 
   uint64_t first = c->next;

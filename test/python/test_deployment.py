@@ -1,6 +1,7 @@
-"""Shipping compiled code: to older CPUs, which QEMU plays, and the runtime to AArch64."""
+"""Shipping compiled code: to older x86 CPUs, which QEMU plays. test/arm has AArch64."""
 
 import os
+import platform
 
 import numpy as np
 import pytest
@@ -51,6 +52,8 @@ def folder(tmp_path_factory):
 
 
 def call_on(cpu, level, folder, status=0):
+    if platform.machine() != "x86_64":
+        pytest.skip("this build has no runtime for x86-64")
     library, result = folder / f"{level}.so", folder / f"{cpu}-{level}"
     tool("compile", folder / "model.mlir", f"--cpu={level}", "-o", library)
     command = [folder / "caller", library, folder / "inputs", result]
@@ -75,31 +78,3 @@ def test_an_older_cpu_gets_a_message(folder, cpu, level, advice):
 def test_the_runtime_is_small(tmp_path):
     run("strip", BUILD / "lib/libqopt_runtime.so", "-o", tmp_path / "stripped.so")
     assert (tmp_path / "stripped.so").stat().st_size < 1_000_000
-
-
-PRODUCT = """
-#include "runtime/kernels/matmul/matmul.h"
-#include <stdio.h>
-static void print(void *context, const void *tile, int64_t stride, int64_t m0, int64_t m1,
-                  int64_t n0, int64_t n1) {
-  printf("%d %d", ((const int *)tile)[0], ((const int *)tile)[1]);
-}
-int main(void) {
-  qopt_matmul product = {2, 3, {QOPT_U8}, {QOPT_I8}, QOPT_I32};
-  qopt_matmul_data a = {(uint8_t[]){255, 255, 1}, 3, 1};
-  qopt_matmul_data w = {(int8_t[]){127, 127, 0, -128, 1, 2}, 3, 1};
-  return qopt_matmul_run_unpacked(&product, 1, &a, &w, print, NULL);
-}
-"""
-
-
-def test_the_runtime_builds_and_multiplies_on_aarch64(tmp_path):
-    toolchain = ["--toolchain", ROOT / "cmake/aarch64.cmake", "-DQOPT_WERROR=ON"]
-    run("cmake", "-S", ROOT, "-B", tmp_path, "-GNinja", *toolchain)
-    run("cmake", "--build", tmp_path, "--target", "qopt_runtime")
-    (tmp_path / "product.c").write_text(PRODUCT)
-    flags = [f"-I{ROOT}", f"-I{ROOT}/include", f"-I{tmp_path}/include", "-fuse-ld=lld"]
-    flags += [f"-L{tmp_path}/lib", f"-Wl,-rpath,{tmp_path}/lib", "-lqopt_runtime"]
-    program = tmp_path / "product"
-    run("clang-22", "--target=aarch64-linux-gnu", tmp_path / "product.c", "-o", program, *flags)
-    assert run("qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", program) == "64770 -32383"

@@ -1,5 +1,7 @@
 """Generated casts and functions against ml_dtypes and f64, for each instruction set and GPU."""
 
+import platform
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -8,6 +10,8 @@ import qopt
 from gpu_support import load_standin
 
 LEVELS = {"portable": "sse2", "avx2": "avx2", "avx512": "avx512vl", "avx512-bf16": "avx512_bf16"}
+if platform.machine() == "aarch64":
+    LEVELS = {"neon": "asimd"}
 GPUS = ["sm_80", "sm_90", "sm_100"]  # Without casts, with those for FP8, and with FP4's too.
 FORMATS = {
     "f8E4M3FN": ml_dtypes.float8_e4m3fn,

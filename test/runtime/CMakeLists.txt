@@ -1,14 +1,25 @@
-pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+if(CMAKE_CROSSCOMPILING) # tools/dev has put the other architecture's library there.
+  add_library(PkgConfig::cmocka SHARED IMPORTED)
+  set_target_properties(PkgConfig::cmocka PROPERTIES
+    IMPORTED_LOCATION ${QOPT_CROSS_CMOCKA}/libcmocka.so.0 INTERFACE_INCLUDE_DIRECTORIES ${QOPT_CROSS_CMOCKA})
+else()
+  pkg_check_modules(cmocka REQUIRED IMPORTED_TARGET cmocka)
+endif()
 
 add_executable(with_isa with_isa.c)
 set_target_properties(with_isa PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(with_isa PRIVATE qopt_runtime)
-set(QOPT_ISA_LEVELS portable avx2 avx2-vnni avx512 avx512-vnni avx512-bf16 CACHE INTERNAL "")
 
-# qopt_isa_test(NAME LEVEL TARGET ARGUMENTS...) adds a test that a CPU without LEVEL skips.
+# qopt_isa_test(NAME LEVEL TARGET ARGUMENTS...) adds a test that a CPU without LEVEL skips. A
+# cross build runs it on an emulated CPU with just that level.
 function(qopt_isa_test name level target)
-  add_test(NAME ${name} COMMAND with_isa ${level} $<TARGET_FILE:${target}> ${ARGN})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+  if(NOT CMAKE_CROSSCOMPILING)
+    add_test(NAME ${name} COMMAND with_isa ${level} $<TARGET_FILE:${target}> ${ARGN})
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+  elseif(NOT level STREQUAL portable)
+    add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/test/arm/emulate ${level}
+                                  $<TARGET_FILE:${target}> ${ARGN})
+  endif()
 endfunction()
 
 # qopt_runtime_test(NAME [SHARED] [EACH_ISA | ISA LEVEL] [SOURCES ...]) builds NAME_test.c. It links
@@ -31,8 +42,13 @@ function(qopt_runtime_test name)
 endfunction()
 qopt_runtime_test(matmul EACH_ISA SOURCES matmul_support.c)
 qopt_runtime_test(direct EACH_ISA SOURCES conv_support.c matmul_support.c)
-qopt_runtime_test(split EACH_ISA SOURCES conv_support.c matmul_support.c)
-qopt_runtime_test(winograd EACH_ISA SOURCES conv_support.c matmul_support.c)
+if(avx2 IN_LIST QOPT_ISA_LEVELS)
+  qopt_runtime_test(split EACH_ISA SOURCES conv_support.c matmul_support.c)
+  qopt_runtime_test(winograd EACH_ISA SOURCES conv_support.c matmul_support.c)
+  qopt_runtime_test(amx_trial EACH_ISA)
+else() # Arm's higher levels have none of these regimes.
+  qopt_runtime_test(winograd ISA neon SOURCES conv_support.c matmul_support.c)
+endif()
 qopt_runtime_test(attention EACH_ISA)
 qopt_runtime_test(bag EACH_ISA)
 qopt_runtime_test(autocast)
@@ -53,7 +69,7 @@ function(qopt_race_test name)
                         ${CMAKE_DL_LIBS})
   add_test(NAME ${name}.races COMMAND ${name}_race_test)
 endfunction()
-if(NOT QOPT_SANITIZE)
+if(NOT QOPT_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   qopt_race_test(autocast module/autocast.c descriptor.c format.c lock.c quantizer.c recipe.c
                  status.c)
   qopt_race_test(team exec/beacon.c exec/parallel.c exec/team.c exec/trace.c memory.c status.c)
@@ -68,6 +84,5 @@ else()
   add_test(NAME onednn COMMAND sh -c "echo 'this build has no oneDNN'; exit 77")
   set_tests_properties(onednn PROPERTIES SKIP_RETURN_CODE 77)
 endif()
-qopt_runtime_test(amx_trial EACH_ISA)
 qopt_runtime_test(format)
 qopt_runtime_test(parallel EACH_ISA)

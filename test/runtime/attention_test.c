@@ -94,6 +94,8 @@ static void check_call(const qopt_attention_call *call) {
 }
 
 static void check_shape(qopt_attention_call c, qopt_format format, mask_kind mask) {
+  if (!is_in_sample())
+    return;
   c.query = create_operand(qopt_format_bits(format) == 8 ? QOPT_F32 : format, c.batch, c.heads,
                            c.queries, c.depth);
   c.key = create_operand(format, c.batch, c.key_heads, c.keys, c.depth);
@@ -124,6 +126,8 @@ static void every_format_mask_and_regime(void **state) {
 /// Each of two heads has several blocks of rows.
 static void more_tiles_than_are_kept(void **state) {
   (void)state;
+  if (sample_period() > 1)
+    skip();
   const qopt_attention_call shape = {2, 1, 1, 140, 390, 128, 128};
   check_shape(shape, QOPT_F32, NONE);
   check_shape(shape, QOPT_BF16, RANDOM);
@@ -198,13 +202,14 @@ static void kernels_are_named(void **state) {
   qopt_attention_call c = {
       .query.format = QOPT_BF16, .key.format = QOPT_BF16, .value.format = QOPT_BF16};
   assert_string_equal(qopt_attention_describe(&c, QOPT_ISA_PORTABLE), "attention.dot-f32.portable");
-#if defined(__x86_64__)
   assert_string_equal(qopt_attention_describe(&c, QOPT_ISA_AVX512_BF16),
                       "attention.dot-bf16.avx512-bf16");
+  assert_string_equal(qopt_attention_describe(&c, QOPT_ISA_NEON_I8MM),
+                      "attention.dot-bf16.neon-i8mm");
+  assert_string_equal(qopt_attention_describe(&c, QOPT_ISA_NEON_DOTPROD), "attention.dot-f32.neon");
   c.value.format = QOPT_E4M3;
   assert_string_equal(qopt_attention_describe(&c, QOPT_ISA_AVX512_BF16),
                       "attention.dot-f32.avx512");
-#endif
 }
 
 int main(void) {

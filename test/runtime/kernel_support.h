@@ -6,6 +6,7 @@
 #include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -27,6 +28,17 @@ static inline uint64_t random_code(qopt_format format) {
     if (isfinite(qopt_format_decode(format, code)))
       return code;
   }
+}
+
+/// An emulator is slow. With QOPT_TEST_SAMPLE=N, the long loops of a test take one case in N.
+static inline long sample_period(void) {
+  const char *period = getenv("QOPT_TEST_SAMPLE");
+  return period ? strtol(period, NULL, 10) : 1;
+}
+
+static inline bool is_in_sample(void) {
+  static long cases;
+  return sample_period() <= 1 || ++cases % sample_period() == 0;
 }
 
 static inline size_t whole_pages(size_t bytes) {

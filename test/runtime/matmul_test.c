@@ -15,6 +15,8 @@ static const form int8_asymmetric = {QOPT_I8, QOPT_F32, 1, 0, QOPT_I8};
 static const form int4_groups = {QOPT_I4, QOPT_BF16, 1, 32};
 
 static void check_random(form a, form w, int64_t m, int64_t n, int64_t k, int transposes) {
+  if (!is_in_sample())
+    return;
   problem p = problem_create(a, w, m, n, k, transposes);
   check(&p);
   if (!qopt_format_is_float(a.format) && !qopt_format_is_float(w.format)) {
@@ -97,6 +99,8 @@ static void empty_ragged_and_large_shapes(void **state) {
 }
 
 static void check_threads(form a, form w) {
+  if (!is_in_sample())
+    return;
   for (int64_t m = 1; m < 200; m += 98) {
     problem p = problem_create(a, w, m, 150, 700, 0);
     qopt_set_threads(1);
@@ -120,6 +124,8 @@ static void same_bits_for_any_thread_count(void **state) {
 
 /// Five threads share the sections of two strips, one of which has an unusual column.
 static void check_sections(form a, form w) {
+  if (!is_in_sample())
+    return;
   enum { N = 70, K = 2304 };
   for (int64_t m = 1; m < 10; m += 6) {
     problem p = problem_create(a, w, m, N, K, 0);
@@ -281,6 +287,18 @@ static void differences_at_the_edge_of_a_byte(void **state) {
   }
 }
 
+/// Where weights become signed bytes, the zeros that pad their last word must not count.
+static void ragged_words_against_zero_points(void **state) {
+  (void)state;
+  const form weights[] = {
+      int8_rows, {QOPT_U8, QOPT_F32, 1, 32, QOPT_U8}, {QOPT_I8, QOPT_F32, 1, 32}};
+  for (int i = 0; i < 6 * QOPT_COUNT(weights); i++) {
+    problem p = problem_create(int8_asymmetric, weights[i / 6], i % 2 ? 6 : 1, 3, 61 + i % 3, 0);
+    check(&p);
+    problem_destroy(&p);
+  }
+}
+
 static void zero_points_beyond_the_codes(void **state) {
   (void)state;
   const form a_forms[] = {bf16, {QOPT_U8, QOPT_F32, 1, 0, QOPT_I32}};
@@ -334,7 +352,6 @@ static void the_table_names_its_choice(void **state) {
     int64_t m;
     const char *name;
   } cases[] = {
-#if defined(__x86_64__)
       {fp8_rows, fp8_rows, QOPT_ISA_AVX512_BF16, 1, "e4m3.dot-bf16.avx512-bf16.stream"},
       {f32, fp8_rows, QOPT_ISA_AVX512_BF16, 32, "e4m3.dot-f32.avx512.tile"},
       {bf16, nvfp4, QOPT_ISA_AVX2_VNNI, -1, "e2m1.dot-f32.avx2.stream|tile"},
@@ -346,7 +363,12 @@ static void the_table_names_its_choice(void **state) {
       {int8_rows, int8_rows, QOPT_ISA_AVX512, 64, "i8.dot-i16.avx512.tile|split"},
       {int8_rows, int8_rows, QOPT_ISA_AVX2, -1, "i8.dot-i16.avx2.stream|tile|split"},
       {int8_rows, {QOPT_I8, QOPT_F32, 1, 128}, QOPT_ISA_AVX2, 64, "i8.dot-i16.avx2.tile"},
-#endif
+      {fp8_rows, fp8_rows, QOPT_ISA_NEON_I8MM, 32, "e4m3.dot-bf16.neon-i8mm.tile"},
+      {fp8_rows, fp8_rows, QOPT_ISA_NEON_DOTPROD, 1, "e4m3.dot-f32.neon.stream"},
+      {int8_rows, int8_rows, QOPT_ISA_NEON_I8MM, 64, "i8.dot-i8.neon-i8mm.tile"},
+      {int8_rows, int8_rows, QOPT_ISA_NEON_DOTPROD, 64, "i8.dot-i8.neon-dotprod.tile"},
+      {int8_rows, int8_rows, QOPT_ISA_NEON, 64, "i8.dot-i16.neon.tile"},
+      {int8_rows, int4_groups, QOPT_ISA_NEON, 1, "i4.dot-i8.neon.stream"},
       {bf16, {QOPT_I4, QOPT_F32, 1, 10}, QOPT_ISA_PORTABLE, 1, "i4.dot-f32.portable.dequantize"}};
   for (int i = 0; i < QOPT_COUNT(cases); i++) {
     char name[64];
@@ -392,6 +414,7 @@ int main(void) {
       cmocka_unit_test(extreme_activations),
       cmocka_unit_test(integer_sums_do_not_saturate),
       cmocka_unit_test(differences_at_the_edge_of_a_byte),
+      cmocka_unit_test(ragged_words_against_zero_points),
       cmocka_unit_test(zero_points_beyond_the_codes),
       cmocka_unit_test(offsets_beyond_32_bits),
       cmocka_unit_test(packed_weights_stay_narrow),

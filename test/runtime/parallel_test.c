@@ -99,7 +99,7 @@ static void workers_use_the_default_float_mode(void **state) {
 static void the_cap_holds(void **state) {
   (void)state;
   const char *name = getenv("QOPT_MAX_ISA");
-  qopt_isa cap = QOPT_ISA_AVX512_BF16, current;
+  qopt_isa cap = QOPT_ON_X86(QOPT_ISA_AVX512_BF16, QOPT_ISA_NEON_I8MM), current;
   assert_int_equal(name ? qopt_isa_from_name(name, &cap) : QOPT_OK, QOPT_OK);
   assert_int_equal(qopt_isa_current(&current), QOPT_OK);
   assert_true(qopt_cpu_has(cap) ? current == cap : current < cap && qopt_cpu_has(current));

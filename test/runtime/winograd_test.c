@@ -46,6 +46,8 @@ static void every_number_of_tiles(void **state) {
 /// one across. They are the signs of the transforms' rows, so every point meets its largest value.
 static void nothing_overflows(void **state) {
   (void)state;
+  if (sample_period() > 1)
+    skip();
   static const char *const pixel_signs[] = {"++++++", "------", "++--++", "+--+++",
                                             "++-+++", "+---++", "+++-++", "+-+-+-"};
   static const char *const tap_signs[] = {"+++", "---", "+-+", "-+-"};

@@ -17,13 +17,16 @@ typedef struct choice {
   const qopt_attention_kernel *kernel;
 } choice;
 
+/// Another architecture's kernel has no code here, only the rows of its blocks.
+#define X86(name, rows) QOPT_ON_X86(&qopt_attention_##name, &(qopt_attention_kernel){rows})
+#define ARM(name, rows) QOPT_ON_ARM(&qopt_attention_##name, &(qopt_attention_kernel){rows})
+
 static const choice choices[] = {
-#if defined(__x86_64__)
-    {QOPT_ISA_AVX512_BF16, true, "attention.dot-bf16.avx512-bf16",
-     &qopt_attention_bf16_avx512_bf16},
-    {QOPT_ISA_AVX512, false, "attention.dot-f32.avx512", &qopt_attention_f32_avx512},
-    {QOPT_ISA_AVX2, false, "attention.dot-f32.avx2", &qopt_attention_f32_avx2},
-#endif
+    {QOPT_ISA_AVX512_BF16, true, "attention.dot-bf16.avx512-bf16", X86(bf16_avx512_bf16, 64)},
+    {QOPT_ISA_AVX512, false, "attention.dot-f32.avx512", X86(f32_avx512, 64)},
+    {QOPT_ISA_AVX2, false, "attention.dot-f32.avx2", X86(f32_avx2, 24)},
+    {QOPT_ISA_NEON_I8MM, true, "attention.dot-bf16.neon-i8mm", ARM(bf16_neon_i8mm, 16)},
+    {QOPT_ISA_NEON, false, "attention.dot-f32.neon", ARM(f32_neon, 16)},
     {QOPT_ISA_PORTABLE, false, "attention.dot-f32.portable", &qopt_attention_f32_portable},
 };
 

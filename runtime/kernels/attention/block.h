@@ -7,7 +7,7 @@
 enum {
   TILE_KEYS = 64, ///< So that the keys that a row sees are the bits of one word.
   TILE_VECTORS = TILE_KEYS / LANES,
-  BLOCK_VECTORS = LANES == 16 ? 4 : 3,
+  BLOCK_VECTORS = REGISTERS == 32 ? 4 : 3,
   BLOCK_ROWS = BLOCK_VECTORS * LANES,
   MAX_SLOTS = 32,
 };

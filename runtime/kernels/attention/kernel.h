@@ -43,4 +43,5 @@ typedef struct qopt_attention_kernel {
 } qopt_attention_kernel;
 
 extern const qopt_attention_kernel qopt_attention_f32_portable, qopt_attention_f32_avx2,
-    qopt_attention_f32_avx512, qopt_attention_bf16_avx512_bf16;
+    qopt_attention_f32_avx512, qopt_attention_bf16_avx512_bf16, qopt_attention_f32_neon,
+    qopt_attention_bf16_neon_i8mm;

@@ -75,7 +75,7 @@ static bool weigh_keys(const block *b, softmax *states, f32v *sums) {
   do {
     int64_t padded = qopt_round_up(t.count, LANES), next = t.first + TILE_KEYS;
     if (t.first == b->first_key)
-      prefetch_rows(&b->value, 0, t.count);
+      prefetch_rows(&b->value, t.first, t.count);
     fetch_tile(b->keys, &b->key, &t, padded);
     fetch_tile(b->values, &b->value, &t, padded);
     int64_t ahead = t.count == TILE_KEYS ? qopt_min(TILE_KEYS, b->call->keys - next) : 0;

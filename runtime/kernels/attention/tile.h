@@ -31,7 +31,7 @@ INLINE void multiply_vectors(const product p, int vectors) {
     for (int64_t k = 0; k < p.k_count; k++) {
       UNROLL
       for (int i = 0; i < STRIP; i++) {
-        u32v word = splat(qopt_code_at(32, p.words, (j + i) * p.j_stride + k * p.k_stride));
+        u32v word = broadcast((const uint32_t *)p.words + (j + i) * p.j_stride + k * p.k_stride);
         UNROLL
         for (int v = 0; v < vectors; v++)
           sums[i][v] = dot(sums[i][v], (u32v)p.from[k][v], word);

@@ -14,10 +14,9 @@ typedef struct choice {
 } choice;
 
 static const choice choices[] = {
-#if defined(__x86_64__)
-    {QOPT_ISA_AVX512, "bag.avx512", qopt_bag_kernel_avx512},
-    {QOPT_ISA_AVX2, "bag.avx2", qopt_bag_kernel_avx2},
-#endif
+    {QOPT_ISA_AVX512, "bag.avx512", QOPT_ON_X86(qopt_bag_kernel_avx512, NULL)},
+    {QOPT_ISA_AVX2, "bag.avx2", QOPT_ON_X86(qopt_bag_kernel_avx2, NULL)},
+    {QOPT_ISA_NEON, "bag.neon", QOPT_ON_ARM(qopt_bag_kernel_neon, NULL)},
     {QOPT_ISA_PORTABLE, "bag.portable", qopt_bag_kernel_portable},
 };
 

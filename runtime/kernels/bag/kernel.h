@@ -14,6 +14,7 @@ typedef struct qopt_bag_job {
 
 /// Each sums bags [begin, end) of a qopt_bag_job.
 void qopt_bag_kernel_portable(void *context, int64_t begin, int64_t end);
+void qopt_bag_kernel_neon(void *context, int64_t begin, int64_t end);
 void qopt_bag_kernel_avx2(void *context, int64_t begin, int64_t end);
 void qopt_bag_kernel_avx512(void *context, int64_t begin, int64_t end);
 

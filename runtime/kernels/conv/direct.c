@@ -125,7 +125,8 @@ qopt_status qopt_convolve_directly(const qopt_plan *plan, const qopt_image *imag
                      qopt_conv_rows(call)};
   job.strips = qopt_ceil_div(job.layout.n, QOPT_STRIP);
   job.tile_rows = choose_tile_rows(job.rows, job.strips);
-  job.zero_point = qopt_conv_zero_point(call) + plan->a.codes->offset;
+  job.zero_point = qopt_conv_zero_point(call) + plan->a.codes->offset -
+                   (plan->kernel->has_signed_bytes ? 128 : 0);
   for (int row = 0; row < BATCH_ROWS; row++)
     job.row_scales[row] = plan->a_scaling == QOPT_SCALE_TOTALS ? qopt_conv_scale(call) : 1;
   int64_t steps = job.layout.words * plan->steps_per_word * qopt_min(job.tile_rows, job.rows);

@@ -146,7 +146,8 @@ static bool keeps_codes(const qopt_plan *plan) {
 }
 
 static bool flips_signs(const qopt_plan *plan) {
-  return plan && plan->kernel->dot == QOPT_DOT_I8 && plan->a.codes->format == QOPT_I8;
+  return plan && plan->kernel->dot == QOPT_DOT_I8 &&
+         plan->a.codes->format == (plan->kernel->has_signed_bytes ? QOPT_U8 : QOPT_I8);
 }
 
 static void prepare_lines(void *context, int64_t begin, int64_t end) {

@@ -42,4 +42,5 @@ typedef struct qopt_tile_kernel {
 } qopt_tile_kernel;
 
 extern const qopt_tile_kernel qopt_tile_kernel_avx512_vnni, qopt_tile_kernel_avx512,
-    qopt_tile_kernel_avx2_vnni, qopt_tile_kernel_avx2, qopt_tile_kernel_portable;
+    qopt_tile_kernel_avx2_vnni, qopt_tile_kernel_avx2, qopt_tile_kernel_neon,
+    qopt_tile_kernel_portable;

@@ -21,12 +21,11 @@ static const struct choice {
   qopt_isa isa;
   const qopt_tile_kernel *kernel;
 } choices[] = {
-#if defined(__x86_64__)
-    {QOPT_ISA_AVX512_VNNI, &qopt_tile_kernel_avx512_vnni},
-    {QOPT_ISA_AVX512, &qopt_tile_kernel_avx512},
-    {QOPT_ISA_AVX2_VNNI, &qopt_tile_kernel_avx2_vnni},
-    {QOPT_ISA_AVX2, &qopt_tile_kernel_avx2},
-#endif
+    {QOPT_ISA_AVX512_VNNI, QOPT_ON_X86(&qopt_tile_kernel_avx512_vnni, NULL)},
+    {QOPT_ISA_AVX512, QOPT_ON_X86(&qopt_tile_kernel_avx512, NULL)},
+    {QOPT_ISA_AVX2_VNNI, QOPT_ON_X86(&qopt_tile_kernel_avx2_vnni, NULL)},
+    {QOPT_ISA_AVX2, QOPT_ON_X86(&qopt_tile_kernel_avx2, NULL)},
+    {QOPT_ISA_NEON, QOPT_ON_ARM(&qopt_tile_kernel_neon, NULL)},
     {QOPT_ISA_PORTABLE, &qopt_tile_kernel_portable},
 };
 
@@ -47,6 +46,8 @@ bool qopt_conv_may_use_winograd(const qopt_conv *conv, const qopt_plan *plan) {
   for (const struct qopt_conv_axis *axis = conv->axes; axis < conv->axes + 2; axis++)
     if (axis->size != 3 || axis->stride != 1 || axis->dilation != 1)
       return false;
+  if (plan->kernel->has_signed_bytes) // There, 16-bit products have a quarter of the bytes' rate.
+    return false;
   return qopt_plan_reads_windows(plan) && plan->has_integer_totals && plan->a.codes->bits == 8 &&
          qopt_has_symmetric_bytes(plan) && words_of(conv) >= QOPT_TILE_MIN_CHUNK_WORDS;
 }

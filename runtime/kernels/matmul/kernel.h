@@ -13,7 +13,7 @@
 #define QOPT_DOT_F32 0
 #define QOPT_DOT_BF16 1
 #define QOPT_DOT_I16 2
-#define QOPT_DOT_I8 3 ///< Signed activations against unsigned weights.
+#define QOPT_DOT_I8 3 ///< Signed activations against weights that are unsigned, except on Arm.
 
 enum {
   QOPT_CHUNK_STEPS = 128, ///< A decoded chunk of a strip then takes 32 KB, and stays in L1.
@@ -59,15 +59,15 @@ typedef struct qopt_plan {
   qopt_decoder decoder;
   qopt_scaling a_scaling, w_scaling;
   bool dequantizes;        ///< Both operands become their f32 values first.
-  bool always_stages;      ///< Even a last tile of few rows, which must get the same bits.
+  bool always_stages;      ///< A last tile of few rows is staged too, to get the others' bits.
   bool centres_rows;       ///< See qopt_row_terms.
-  bool splits_image;       ///< Rather than rows, which it would first centre.
+  bool splits_image;       ///< It splits a convolution's image, and not a matmul's rows.
   bool has_integer_totals; ///< Otherwise they are f32.
   bool has_integer_result;
   int steps_per_word;
   int split_steps; ///< How many steps a kernel that splits sums in 16 bits. 0 for the others.
   int64_t chunk_k, segment_k;
-  int64_t segments; ///< In a whole chunk.
+  int64_t segments; ///< How many segments a whole chunk has.
   /// A row's scales and zero points are looked up once per this many elements.
   int64_t piece_k;
 } qopt_plan;
@@ -81,7 +81,7 @@ typedef struct qopt_plan {
 /// steps hold it, and za becomes 0. All columns then have one zw, and `sum` is multiplied by it.
 typedef struct qopt_row_terms {
   float scale;
-  uint32_t zero_point, sum; ///< Negated.
+  uint32_t zero_point, sum; ///< Both are negated.
 } qopt_row_terms;
 
 /// The same for a strip's columns. There `sums` holds the pair.
@@ -93,10 +93,10 @@ typedef struct qopt_column_terms {
 /// Two neighbouring elements that were too large to stay among the bytes. See isa/split.c.
 typedef struct qopt_outlier {
   int16_t elements[2];
-  uint16_t place; ///< Of the first, in its chunk.
+  uint16_t place; ///< The first element's index in its chunk.
 } qopt_outlier;
 
-/// Those of one chunk of one row, in order.
+/// The outliers of one chunk of one row, in order.
 typedef struct qopt_outliers {
   uint16_t count;
   qopt_outlier of[QOPT_CHUNK_ROW_BYTES / 2];
@@ -165,6 +165,7 @@ struct qopt_kernel {
   int tile_columns;
   int max_segment_steps;
   bool has_short_tile;
+  bool has_signed_bytes; ///< Both bytes of a product are signed. Otherwise one is unsigned.
   /// Converts one chunk of a row. For f32 and bf16 codes, returns the f32 bits of the largest
   /// magnitude; otherwise 0.
   uint32_t (*prepare)(const qopt_plan *plan, const qopt_row_codes *row, const qopt_rows *to);
@@ -181,8 +182,8 @@ struct qopt_kernel {
   void (*multiply)(const qopt_plan *plan, qopt_stage *stage, const qopt_rows *rows, void *totals);
   /// For oneDNN: makes staged bytes signed, and adds to `totals` all but the sums of products.
   void (*swap_signs)(qopt_stage *stage, const qopt_rows *rows, void *totals);
-  /// For convolutions, whose chunks are one segment. Bytes are staged signed, for an image of
-  /// unsigned bytes with that zero point. That may be left to the first multiply_windows.
+  /// For convolutions, whose chunks are one segment. Bytes are staged signed, for an image whose
+  /// bytes have that zero point. That may be left to the first multiply_windows.
   void (*stage_for_image)(const qopt_plan *plan, const qopt_strip *strip, int64_t k, int64_t rows,
                           uint32_t zero_point, qopt_stage *stage);
   void (*multiply_windows)(const qopt_plan *plan, qopt_stage *stage, const qopt_windows *windows,
@@ -198,7 +199,8 @@ extern const qopt_kernel qopt_kernel_i8_avx512_vnni, qopt_kernel_i8_avx512,
     qopt_kernel_i8_avx2_vnni, qopt_kernel_i8_avx2, qopt_kernel_i16_avx512, qopt_kernel_i16_avx2,
     qopt_kernel_i16_portable, qopt_kernel_bf16_avx512_bf16, qopt_kernel_f32_avx512,
     qopt_kernel_f32_avx2, qopt_kernel_f32_portable, qopt_kernel_split_avx512,
-    qopt_kernel_split_avx2;
+    qopt_kernel_split_avx2, qopt_kernel_i8_neon_i8mm, qopt_kernel_i8_neon_dotprod,
+    qopt_kernel_i8_neon, qopt_kernel_i16_neon, qopt_kernel_bf16_neon_i8mm, qopt_kernel_f32_neon;
 
 /// The elements in a step.
 static inline int qopt_step_elements(int dot) {

@@ -28,19 +28,32 @@ typedef struct choice {
   const qopt_kernel *kernel, *splitter;
 } choice;
 
-/// The first row that fits is taken. Without VNNI, byte products saturate for 8-bit weights.
+/// Another architecture's kernel has no code here, only what its name in a report depends on.
+#define ELSEWHERE(...) &(qopt_kernel){.max_segment_steps = QOPT_CHUNK_STEPS, .dot = __VA_ARGS__}
+#define X86(name, ...) QOPT_ON_X86(&qopt_kernel_##name, ELSEWHERE(__VA_ARGS__))
+#define ARM(name, ...) QOPT_ON_ARM(&qopt_kernel_##name, ELSEWHERE(__VA_ARGS__))
+
+/// The first row that fits is taken. Without VNNI or dotprod, byte products are summed in 16 bits,
+/// which 8-bit weights would overflow.
 static const choice choices[] = {
-#if defined(__x86_64__)
-    {QOPT_ISA_AVX512_VNNI, INTEGERS, INTEGERS, &qopt_kernel_i8_avx512_vnni},
-    {QOPT_ISA_AVX512, INTEGERS, INT4, &qopt_kernel_i8_avx512},
-    {QOPT_ISA_AVX512, INTEGERS, INTEGERS, &qopt_kernel_i16_avx512, &qopt_kernel_split_avx512},
-    {QOPT_ISA_AVX2_VNNI, INTEGERS, INTEGERS, &qopt_kernel_i8_avx2_vnni},
-    {QOPT_ISA_AVX2, INTEGERS, INT4, &qopt_kernel_i8_avx2},
-    {QOPT_ISA_AVX2, INTEGERS, INTEGERS, &qopt_kernel_i16_avx2, &qopt_kernel_split_avx2},
-    {QOPT_ISA_AVX512_BF16, EXACT_IN_BF16, EXACT_IN_BF16, &qopt_kernel_bf16_avx512_bf16},
-    {QOPT_ISA_AVX512, ELEMENTS, ELEMENTS, &qopt_kernel_f32_avx512},
-    {QOPT_ISA_AVX2, ELEMENTS, ELEMENTS, &qopt_kernel_f32_avx2},
-#endif
+    {QOPT_ISA_AVX512_VNNI, INTEGERS, INTEGERS, X86(i8_avx512_vnni, QOPT_DOT_I8)},
+    {QOPT_ISA_AVX512, INTEGERS, INT4, X86(i8_avx512, QOPT_DOT_I8)},
+    {QOPT_ISA_AVX512, INTEGERS, INTEGERS, X86(i16_avx512, QOPT_DOT_I16),
+     X86(split_avx512, QOPT_DOT_I8)},
+    {QOPT_ISA_AVX2_VNNI, INTEGERS, INTEGERS, X86(i8_avx2_vnni, QOPT_DOT_I8)},
+    {QOPT_ISA_AVX2, INTEGERS, INT4, X86(i8_avx2, QOPT_DOT_I8)},
+    {QOPT_ISA_AVX2, INTEGERS, INTEGERS, X86(i16_avx2, QOPT_DOT_I16), X86(split_avx2, QOPT_DOT_I8)},
+    {QOPT_ISA_AVX512_BF16, EXACT_IN_BF16, EXACT_IN_BF16, X86(bf16_avx512_bf16, QOPT_DOT_BF16)},
+    {QOPT_ISA_AVX512, ELEMENTS, ELEMENTS, X86(f32_avx512, QOPT_DOT_F32)},
+    {QOPT_ISA_AVX2, ELEMENTS, ELEMENTS, X86(f32_avx2, QOPT_DOT_F32)},
+    {QOPT_ISA_NEON_I8MM, INTEGERS, INTEGERS,
+     ARM(i8_neon_i8mm, QOPT_DOT_I8, .has_signed_bytes = true)},
+    {QOPT_ISA_NEON_DOTPROD, INTEGERS, INTEGERS,
+     ARM(i8_neon_dotprod, QOPT_DOT_I8, .has_signed_bytes = true)},
+    {QOPT_ISA_NEON, INTEGERS, INT4, ARM(i8_neon, QOPT_DOT_I8)},
+    {QOPT_ISA_NEON, INTEGERS, INTEGERS, ARM(i16_neon, QOPT_DOT_I16)},
+    {QOPT_ISA_NEON_I8MM, EXACT_IN_BF16, EXACT_IN_BF16, ARM(bf16_neon_i8mm, QOPT_DOT_BF16)},
+    {QOPT_ISA_NEON, ELEMENTS, ELEMENTS, ARM(f32_neon, QOPT_DOT_F32)},
     {QOPT_ISA_PORTABLE, INTEGERS, INTEGERS, &qopt_kernel_i16_portable},
     {QOPT_ISA_PORTABLE, ELEMENTS, ELEMENTS, &qopt_kernel_f32_portable},
 };

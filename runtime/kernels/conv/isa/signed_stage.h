@@ -1,5 +1,6 @@
-// Stages a chunk of symmetric bytes for an image, which has the unsigned bytes. Signed weights need
-// no sum of each window, and the zero point adds the same to every row.
+// Stages a chunk of symmetric bytes for an image. Where one byte of a product is unsigned, that is
+// the image's. Signed weights need no sum of each window, and the zero point adds the same to every
+// row.
 #pragma once
 
 #include "runtime/kernels/matmul/isa/reader.h"

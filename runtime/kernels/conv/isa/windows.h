@@ -51,10 +51,11 @@ INLINE void multiply_window_tile(int rows, bool stages, qopt_stage *stage,
         codes += QOPT_STRIP_WORD_BYTES;
       UNROLL
       for (int r = 0; r < rows; r++) {
-        u32v element = splat(qopt_code_at(32, starts[r] + at, 0));
+        u32v element = broadcast(starts[r] + at);
         UNROLL
         for (int v = 0; v < TILE_VECTORS; v++)
-          sum.of[r][v] = dot(sum.of[r][v], element, w[v]);
+          sum.of[r][v] = HAS_UNSIGNED_BYTES ? dot(sum.of[r][v], element, w[v])
+                                            : dot(sum.of[r][v], w[v], element);
       }
       __builtin_prefetch(fetch->next, 0, 2);
       fetch->next += fetch->stride;

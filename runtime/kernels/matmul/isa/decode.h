@@ -23,7 +23,7 @@ INLINE bool has_decoder(qopt_decoder decoder) {
 
 /// What a decoder keeps in registers.
 typedef struct tables {
-  u32v vectors[4];
+  u32v vectors[8];
   const qopt_codec *codec;
   int shift;
   float factor; ///< Steps are this much smaller than the codes' values.
@@ -33,6 +33,19 @@ typedef struct tables {
 INLINE u32v integer_fields(qopt_decoder decoder, u32v words, int step, uint32_t field_ones) {
   int bits = decoder == QOPT_DECODE_INT4 ? 4 : 8;
   return (words >> step * bits) & (field_ones * ((1U << bits) - 1));
+}
+
+/// How much the steps of integer weights exceed their codes' values. Packing has made them
+/// unsigned.
+INLINE uint32_t offset_of_steps(const qopt_codec *codec) {
+  return codec->offset - (HAS_SIGNED_BYTES && codec->bits == 8 ? 128 : 0);
+}
+
+/// The bytes of a step of the i8 dot product.
+INLINE u32v byte_step(qopt_decoder decoder, u32v words, int step) {
+  return HAS_SIGNED_BYTES && decoder == QOPT_DECODE_INT8
+             ? words ^ 0x80808080
+             : integer_fields(decoder, words, step, 0x01010101);
 }
 
 #if IS_INTEGER_DOT
@@ -46,32 +59,21 @@ INLINE u32v decode(qopt_decoder decoder, const tables *with, u32v words, u32v ze
   (void)with;
   // Differences from a zero point would not fit a byte, so there the sums are corrected instead.
   if (QOPT_DOT == QOPT_DOT_I8)
-    return integer_fields(decoder, words, step, 0x01010101);
+    return byte_step(decoder, words, step);
   return (u32v)((u16v)integer_fields(decoder, words, step, 0x00010001) -
                 (u16v)(zeros << 16 | (zeros & 0xFFFF)));
 }
 
 #elif QOPT_DOT == QOPT_DOT_BF16
 
-/// The upper halves of two vectors of f32 values that bf16 holds exactly, side by side.
-INLINE u32v pair_up(f32v low, f32v high) {
-  return (u32v)low >> 16 | (u32v)high;
-}
-
 INLINE tables load_tables(qopt_decoder decoder, const qopt_codec *codec) {
   tables with = {.codec = codec, .factor = 1};
-  if (decoder == QOPT_DECODE_FLOAT4) {
-    u32v even = {0, 2, 4, 6, 8, 10, 12, 14, 0, 2, 4, 6, 8, 10, 12, 14};
-    with.vectors[0] = pair_up(finite_values(even, 8, 1, 1), finite_values(even + 1, 8, 1, 1));
-  } else if (decoder == QOPT_DECODE_INT4) {
-    u32v even = (u32v){0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30} - 16;
-    with.vectors[0] = pair_up(to_float(even), to_float(even + 1));
-  } else {
-    with.vectors[0] = load(codec->bf16_low);
-    with.vectors[1] = load(codec->bf16_low + 64);
-    with.vectors[2] = load(codec->bf16_high);
-    with.vectors[3] = load(codec->bf16_high + 64);
-  }
+  if (decoder == QOPT_DECODE_FLOAT4)
+    load_float4_pair_table(codec, with.vectors);
+  else if (decoder == QOPT_DECODE_INT4)
+    load_int4_pair_table(with.vectors);
+  else
+    load_float8_pair_table(codec, with.vectors);
   return with;
 }
 
@@ -80,10 +82,10 @@ INLINE u32v decode(qopt_decoder decoder, const tables *with, u32v words, u32v ze
   case QOPT_DECODE_BF16:
     return words;
   case QOPT_DECODE_FLOAT4:
-    return look_up_words(with->vectors[0], words >> step * 4);
+    return look_up_float4_pairs(with->vectors, words, step);
   case QOPT_DECODE_INT4: {
     u32v indices = integer_fields(decoder, words, step % 2, 0x01010101) + (16 - zeros) * 0x01010101;
-    return look_up_words(with->vectors[0], indices >> step / 2 * 8);
+    return look_up_int4_pairs(with->vectors, indices, step / 2);
   }
   case QOPT_DECODE_INT8:
     return pair_up(to_float(integer_fields(decoder, words, step, 1) - zeros),
@@ -97,7 +99,7 @@ INLINE u32v decode(qopt_decoder decoder, const tables *with, u32v words, u32v ze
 
 INLINE tables load_tables(qopt_decoder decoder, const qopt_codec *codec) {
   tables with = {.codec = codec, .factor = 1};
-  if (decoder == QOPT_DECODE_FLOAT8 && LANES > 4) {
+  if (decoder == QOPT_DECODE_FLOAT8 && !QOPT_IS_PORTABLE) {
     // Shifting the exponent into f16's field leaves a value that is off by a power of two.
     with.shift = (int)codec->mantissa_bits + codec->shift - 2;
     with.vectors[0] = splat((0x8000U | 0x7F00U >> with.shift) * 0x00010001);
@@ -109,7 +111,7 @@ INLINE tables load_tables(qopt_decoder decoder, const qopt_codec *codec) {
 }
 
 INLINE u32v decode(qopt_decoder decoder, const tables *with, u32v words, u32v zeros, int step) {
-  if (decoder == QOPT_DECODE_FLOAT8 && LANES > 4) {
+  if (decoder == QOPT_DECODE_FLOAT8 && !QOPT_IS_PORTABLE) {
     u16v halves = sort_halves(words);
     i16v top = (i16v)(step % 2 ? halves : halves << 8);
     return (u32v)part_values((u16v)((u32v)(top >> with->shift) & with->vectors[0]), step / 2);

@@ -6,12 +6,20 @@
 
 #define IS_INTEGER_DOT (QOPT_DOT == QOPT_DOT_I8 || QOPT_DOT == QOPT_DOT_I16)
 
-/// Without VNNI, byte products are summed in 16 bits. Eight steps of 4-bit weights fit.
+/// Without VNNI or dotprod, byte products are summed in 16 bits. Eight steps of 4-bit weights fit.
 #if QOPT_DOT == QOPT_DOT_I8 && !defined(HAS_WHOLE_BYTE_SUMS)
 #define HAS_SHORT_SUMS 1
 #else
 #define HAS_SHORT_SUMS 0
 #endif
+
+/// A byte product's first operand is unsigned on x86. Arm's dot product takes two signed ones.
+#if QOPT_DOT == QOPT_DOT_I8 && defined(HAS_SIGNED_BYTE_PRODUCTS)
+#define HAS_SIGNED_BYTES 1
+#else
+#define HAS_SIGNED_BYTES 0
+#endif
+#define HAS_UNSIGNED_BYTES (QOPT_DOT == QOPT_DOT_I8 && !HAS_SIGNED_BYTES)
 
 /// Adds one step to each lane's sum.
 INLINE u32v dot(u32v sums, u32v w, u32v a) {

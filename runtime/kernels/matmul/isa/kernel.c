@@ -9,14 +9,21 @@
 #include "runtime/kernels/matmul/isa/tile.h"
 #include "runtime/kernels/matmul/rows.h"
 
-INLINE void multiply_either_tile(bool is_short, int rows, ending how, const qopt_stage *stage,
-                                 const uint8_t *a, row_terms terms, int first, qopt_fetcher *fetch,
-                                 float *totals) {
-  if (is_short)
-    multiply_short_tile(rows, how, stage, a, terms, first, fetch, totals);
-  else
-    multiply_tile(rows, how, stage, a, terms, first, fetch, totals);
+#if HAS_MATRIX_PRODUCTS
+#include "runtime/kernels/matmul/isa/paired_tile.h"
+#else
+/// Multiplies the rows by the whole strip.
+INLINE void multiply_tiles(bool is_short, int rows, ending how, const qopt_stage *stage,
+                           const uint8_t *a, row_terms terms, qopt_fetcher *fetch, float *totals) {
+  NO_UNROLL
+  for (int first = 0; first < QOPT_STRIP; first += is_short ? SHORT_COLUMNS : TILE_COLUMNS) {
+    if (is_short)
+      multiply_short_tile(rows, how, stage, a, terms, first, fetch, totals + first);
+    else
+      multiply_tile(rows, how, stage, a, terms, first, fetch, totals + first);
+  }
 }
+#endif
 
 INLINE void multiply_rows(bool is_short, ending how, const qopt_plan *plan, qopt_stage *stage,
                           const qopt_rows *from, float *totals) {
@@ -26,16 +33,13 @@ INLINE void multiply_rows(bool is_short, ending how, const qopt_plan *plan, qopt
     rows = tile_height(from->count - row);
     const uint8_t *a = from->steps + row * QOPT_CHUNK_ROW_BYTES;
     row_terms terms = {from->terms + row * segments, segments};
-    NO_UNROLL
-    for (int first = 0; first < QOPT_STRIP; first += is_short ? SHORT_COLUMNS : TILE_COLUMNS) {
-      float *to = totals + row * QOPT_STRIP + first;
-      if (rows == TILE_ROWS)
-        multiply_either_tile(is_short, TILE_ROWS, how, stage, a, terms, first, &fetch, to);
-      else if (rows == 4)
-        multiply_either_tile(is_short, 4, how, stage, a, terms, first, &fetch, to);
-      else
-        multiply_either_tile(is_short, 2, how, stage, a, terms, first, &fetch, to);
-    }
+    float *to = totals + row * QOPT_STRIP;
+    if (rows == TILE_ROWS)
+      multiply_tiles(is_short, TILE_ROWS, how, stage, a, terms, &fetch, to);
+    else if (rows == 4)
+      multiply_tiles(is_short, 4, how, stage, a, terms, &fetch, to);
+    else
+      multiply_tiles(is_short, 2, how, stage, a, terms, &fetch, to);
   }
   stage->fetcher = fetch;
 }
@@ -89,7 +93,7 @@ INLINE void decode_with(qopt_decoder decoder, request job) {
     __builtin_unreachable();
   else if (!job.rows)
     stage_chunk(decoder, job.plan, job.strip, job.k, job.to);
-  else if (LANES == 4) // Portable code gives up sharing the decoding for a third of the size.
+  else if (QOPT_IS_PORTABLE) // Portable code gives up sharing the decoding for a third of the size.
     for (int64_t row = 0; row < job.rows->count; row++) {
       qopt_rows one = qopt_slice_rows(job.plan, job.rows, row, 1);
       stream_rows(decoder, 1, job.plan, job.strip, job.k, &one, (float *)job.to + row * QOPT_STRIP);
@@ -143,6 +147,9 @@ static void pace_fetcher(const qopt_plan *plan, int64_t rows, qopt_stage *to) {
 static void stage(const qopt_plan *plan, const qopt_strip *strip, int64_t k, int64_t rows,
                   qopt_stage *to) {
   stream(plan, strip, k, NULL, to);
+#if HAS_MATRIX_PRODUCTS
+  pair_columns(to);
+#endif
   pace_fetcher(plan, rows, to);
 }
 
@@ -162,11 +169,12 @@ const qopt_kernel QOPT_KERNEL = {
     .tile_columns = TILE_COLUMNS,
     .max_segment_steps = HAS_SHORT_SUMS ? 8 : QOPT_CHUNK_STEPS,
     .has_short_tile = HAS_SHORT_TILE,
+    .has_signed_bytes = HAS_SIGNED_BYTES,
     .prepare = prepare,
     .stream = stream,
     .stage = stage,
     .multiply = multiply,
-    .swap_signs = QOPT_DOT == QOPT_DOT_I8 ? swap_signs : NULL,
+    .swap_signs = HAS_UNSIGNED_BYTES ? swap_signs : NULL,
     .stage_for_image = stage_for_image,
     .multiply_windows = multiply_windows,
     .add_section = add_section,

@@ -1,6 +1,7 @@
 // Converts one chunk of one row of activations into steps.
 #pragma once
 
+#include "runtime/kernels/matmul/isa/decode.h"
 #include "runtime/kernels/matmul/isa/sums.h"
 
 typedef uint8_t bytes16 __attribute__((vector_size(16)));
@@ -44,7 +45,7 @@ INLINE void describe_segments(bool centres, const qopt_plan *plan, const qopt_ro
   const bool is_paired = !plan->has_integer_totals;
   const int64_t count = row->count, segment_k = centres ? QOPT_SHORT_STEPS * 4 : plan->segment_k;
   const int piece_shift = __builtin_ctzll(plan->piece_k);
-  const uint32_t sum_factor = centres ? plan->w.codes->offset : 1;
+  const uint32_t sum_factor = centres ? offset_of_steps(plan->w.codes) : 1;
   for (int64_t k = 0; k < count; k += segment_k) {
     int64_t length = qopt_min(segment_k, count - k), piece = k >> piece_shift;
     uint32_t zero_point = (uint32_t)row->zero_points[piece] - moved;

@@ -17,6 +17,9 @@ typedef struct reader {
   int64_t index; ///< Of this group's scale and zero point, for the first column.
   int64_t left_in_group, block_k, segment_k;
   uint32_t offset;
+  /// The zeros that pad the last word become -128 where bytes are signed. This takes them out of
+  /// the last segment's sums of codes.
+  uint32_t padding_excess;
   bool pairs_sums;
 } reader;
 
@@ -31,8 +34,10 @@ INLINE reader start_reading(qopt_decoder decoder, const qopt_plan *plan, const q
                .left_in_group = (group + INT64_C(1)) * block_k - k,
                .block_k = block_k,
                .segment_k = plan->segment_k,
-               .offset = plan->w.codes->offset,
+               .offset = offset_of_steps(plan->w.codes),
                .pairs_sums = !plan->has_integer_totals};
+  if (HAS_SIGNED_BYTES && decoder == QOPT_DECODE_INT8)
+    at.padding_excess = 128 * (-qopt_min(plan->chunk_k, plan->w.k - k) & 3);
   if (strip->scales && plan->w_scaling != QOPT_SCALE_TOTALS && per_word >= 4) {
     at.scales = strip->scales;
     at.scale_format = strip->scale_codec->format;
@@ -81,9 +86,9 @@ INLINE u32v read_words(const reader *at, int v) {
 
 /// Adds the codes in `words` to the sums that correct for the rows' zero points.
 INLINE u32v add_codes(qopt_decoder decoder, u32v sums, u32v words) {
-  u32v bytes = integer_fields(decoder, words, 0, 0x01010101);
+  u32v bytes = byte_step(decoder, words, 0);
   if (decoder == QOPT_DECODE_INT4)
-    bytes += integer_fields(decoder, words, 1, 0x01010101);
+    bytes += byte_step(decoder, words, 1);
   return dot(sums, bytes, splat(0x01010101));
 }
 
@@ -116,9 +121,10 @@ INLINE void read_scales(int vectors, const reader *at, float factor, columns *co
 INLINE void end_reading_segment(int vectors, reader *at, columns *column) {
   UNROLL
   for (int v = 0; v < vectors; v++) {
-    column->sums[v] = whole_sums(column->sums[v]);
-    if (at->pairs_sums)
-      column->sums[v] |= column->zero_points[v] << 16;
+    column->sums[v] = whole_sums(column->sums[v]) + (at->words_left ? 0 : at->padding_excess);
+    if (at->pairs_sums) // A sum of signed bytes may be negative.
+      column->sums[v] = (column->sums[v] & (HAS_SIGNED_BYTES ? 0xFFFF : UINT32_MAX)) |
+                        column->zero_points[v] << 16;
   }
   at->left_in_group -= at->segment_k;
   if (at->left_in_group == 0) {

@@ -44,7 +44,8 @@ INLINE void start_centred_sums(int rows, row_terms terms, sums *sum) {
 
 INLINE void multiply_short_tile(int rows, ending how, const qopt_stage *stage, const uint8_t *a,
                                 row_terms terms, int first, qopt_fetcher *fetch, float *totals) {
-  const float *steps = (const float *)stage->steps + first;
+  const int within = first % TILE_COLUMNS;
+  const float *steps = (const float *)stage->steps + (first - within) * QOPT_CHUNK_STEPS + within;
   const uint8_t *next_rows = a + rows * QOPT_CHUNK_ROW_BYTES;
   const qopt_row_terms *next_terms = terms.first + rows * terms.stride;
   const qopt_column_terms *column_terms = stage->terms;
@@ -62,7 +63,7 @@ INLINE void multiply_short_tile(int rows, ending how, const qopt_stage *stage, c
     __builtin_prefetch(next_terms + rows / 2);
     next_terms += rows;
     UNROLL
-    for (int step = 0; step < QOPT_SHORT_STEPS; step++, steps += QOPT_STRIP, a += 4) {
+    for (int step = 0; step < QOPT_SHORT_STEPS; step++, steps += TILE_COLUMNS, a += 4) {
       u32v w[MAX_VECTORS];
       UNROLL
       for (int v = 0; v < SHORT_VECTORS; v++)

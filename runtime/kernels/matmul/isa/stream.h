@@ -12,9 +12,9 @@ typedef struct shape {
 
 /// How many vectors of columns one walk along the chunk takes: as many as have registers.
 INLINE int vectors_of(shape of) {
-  if (LANES == 8 && of.rows == 1 && !of.sums_codes)
-    return QOPT_STRIP / LANES; // Memory is then read in order.
-  return LANES == 16 || of.rows <= 2 ? 4 : 2;
+  if (LANES < 16 && !QOPT_IS_PORTABLE && of.rows == 1 && !of.sums_codes)
+    return MAX_VECTORS; // More of memory is then read in order.
+  return REGISTERS == 32 || of.rows <= 2 ? 4 : 2;
 }
 
 /// Adds every step of one word of each column.

@@ -57,7 +57,7 @@ INLINE u32v correction(ending how, qopt_row_terms row, const columns *column, in
 enum { STARTS_CORRECTED = QOPT_DOT == QOPT_DOT_I8 && !HAS_SHORT_SUMS };
 
 /// short_tile.h needs that, and 32 registers, to be faster than the usual tile.
-enum { HAS_SHORT_TILE = STARTS_CORRECTED && LANES == 16 };
+enum { HAS_SHORT_TILE = STARTS_CORRECTED && REGISTERS == 32 };
 
 INLINE void start_sums(int rows, int vectors, ending how, row_terms terms, const columns *column,
                        sums *sum) {
@@ -74,7 +74,7 @@ INLINE void start_sums(int rows, int vectors, ending how, row_terms terms, const
 INLINE void add_step(int rows, int begin, int end, sums *sum, const u32v *w, const uint8_t *a) {
   UNROLL
   for (int r = 0; r < rows; r++) {
-    u32v element = splat(qopt_code_at(32, a + r * QOPT_CHUNK_ROW_BYTES, 0));
+    u32v element = broadcast(a + r * QOPT_CHUNK_ROW_BYTES);
     UNROLL
     for (int v = begin; v < end; v++)
       sum->of[r][v] = dot(sum->of[r][v], w[v], element);

@@ -5,7 +5,9 @@
 
 enum {
   TILE_ROWS = MAX_ROWS,
-  TILE_VECTORS = LANES == 16 ? 4 : 2, ///< The sums then fill three quarters of the registers.
+  /// The sums fill three quarters of the registers. NEON's integer products without dotprod need
+  /// more than the rest.
+  TILE_VECTORS = REGISTERS == 32 && (LANES == 16 || !IS_INTEGER_DOT || HAS_SIGNED_BYTES) ? 4 : 2,
   TILE_COLUMNS = TILE_VECTORS * LANES,
   /// In one turn of the loop. A step of twelve instructions is too short to hide the loop's own.
   STEPS_TOGETHER = LANES == 8 && QOPT_DOT == QOPT_DOT_F32 ? 2 : 1,
