@@ -53,6 +53,8 @@ static void release_early(qopt_program *program, const qopt_span *files,
   qopt_span span = span_of_part(part);
   if (span.end - span.begin < LARGE || is_still_needed(program->lowered.weights, span))
     return;
+  if (program->pages_out_constants && hmgeti(program->context->adopted, part->value.ptr) < 0)
+    qopt_page_out(part->data, span.end - span.begin);
   qopt_constant_discard(program->context, part->value);
   uintptr_t first = (span.begin + PAGE - 1) / PAGE * PAGE;
   if (overlaps_any(files, span))
@@ -76,6 +78,12 @@ qopt_status qopt_make_weights(qopt_program *program) {
   qopt_source **sources = is_sole_reader ? qopt_list_sources(context) : NULL;
   for (ptrdiff_t i = 0; i < arrlen(sources); i++)
     arrput(files, span_of(sources[i]->data, sources[i]->size));
+
+  // The passes have read those that they merged.
+  for (ptrdiff_t i = 0; program->pages_out_constants && i < arrlen(program->constants); i++) {
+    qopt_span span = qopt_tensor_span(&program->constants[i].tensor);
+    qopt_page_out((const void *)span.begin, span.end - span.begin);
+  }
 
   qopt_progress_begin(&program->progress, "packing weights");
   qopt_status status = QOPT_OK;

@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <link.h>
 #include <llvm-c/Core.h>
+#include <qopt/compiler.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -41,7 +42,7 @@ static bool make_private_folder(char *path) {
          !(info.st_mode & (S_IWGRP | S_IWOTH));
 }
 
-static bool find_folder(char *folder, size_t size) {
+int qopt_cache_folder(char *folder, size_t size) {
   static const struct {
     const char *variable, *rest;
   } places[] = {{"QOPT_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "/qopt"}, {"HOME", "/.cache/qopt"}};
@@ -92,7 +93,7 @@ static void hash_text(MlirStringRef piece, void *hasher) {
 void qopt_cache_locate(MlirOperation module, qopt_isa isa, qopt_cache_entry *entry) {
   llvm_blake3_hasher hasher;
   llvm_blake3_hasher_init_derive_key(&hasher, magic);
-  if (!find_folder(entry->folder, sizeof entry->folder) || !hash_build(&hasher, magic) ||
+  if (!qopt_cache_folder(entry->folder, sizeof entry->folder) || !hash_build(&hasher, magic) ||
       !hash_build(&hasher, llvm_blake3_version())) {
     entry->folder[0] = '\0';
     return;

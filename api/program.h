@@ -19,6 +19,7 @@ struct qopt_program {
 
   bool has_read_mlir;
   bool copies_constants; ///< The option "copy-constants". It is cleared once they are copied.
+  bool pages_out_constants;
   bool print_after_all, timing, print_debuginfo, print_generic;
   MlirAttribute followed; ///< An array of the recipes for the graph to follow, or null.
   qopt_lowered lowered;   ///< What lowering leaves besides the IR.

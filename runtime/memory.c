@@ -25,6 +25,11 @@ void qopt_move_to_huge_pages(const void *data, size_t bytes) {
   advise(data, bytes, collapse);
 }
 
+void qopt_page_out(const void *data, size_t bytes) {
+  const int page_out = 21; // MADV_PAGEOUT, from Linux 5.4.
+  advise(data, bytes, page_out);
+}
+
 void *qopt_allocate(size_t bytes) {
   void *data = NULL;
   if (posix_memalign(&data, bytes >= HUGE_PAGE ? HUGE_PAGE : QOPT_ALIGNMENT, bytes ? bytes : 1)) {

@@ -15,6 +15,10 @@ QOPT_API void qopt_advise_huge_pages(void *data, size_t bytes);
 /// The same for one that is full, and will be read at random. The kernel moves it now, if it can.
 QOPT_API void qopt_move_to_huge_pages(const void *data, size_t bytes);
 
+/// Lets the system take back the memory under a large buffer that will not be read soon, if a file
+/// has its contents. They stay as they are.
+QOPT_API void qopt_page_out(const void *data, size_t bytes);
+
 /// Users that can be active on one thread at the same time each have a workspace of their own.
 typedef enum qopt_workspace_kind {
   QOPT_WORKSPACE_CALL = 0, ///< The tensors between a call's kernels.

@@ -15,6 +15,10 @@ extern "C" {
 /// "MAJOR.MINOR.PATCH".
 QOPT_API const char *qopt_version(void);
 
+/// Writes the path of this user's cache to `folder`, and makes that folder. Returns 0 if there is
+/// to be no cache, or if the path needs more than `size` bytes.
+QOPT_API int qopt_cache_folder(char *folder, size_t size);
+
 /// Receives output piece by piece. `data` need not end in NUL.
 typedef void (*qopt_write_fn)(void *user, const char *data, size_t size);
 
@@ -34,6 +38,7 @@ QOPT_API void qopt_program_destroy(qopt_program *program);
 /// | disable                      | a rewrite to turn off; may be given several times            |
 /// | follow-autocast              | a recipe that callers may choose; may be given several times |
 /// | copy-constants               | true or false; see qopt_program_bind_constant                |
+/// | page-out-constants           | true or false; evicts mapped constants once they are packed  |
 /// | allow-unregistered-dialect   | true or false                                                |
 /// | print-ir-after-all, timing   | true or false; they print to standard error                  |
 /// | print-debuginfo, print-op-generic | true or false; they shape emitted MLIR                  |

@@ -72,6 +72,8 @@ _RUNTIME: _Prototypes = {
     "qopt_format_from_name": (c_int, c_char_p),
     "qopt_format_to_dlpack": (DLDataType, c_int),
     "qopt_advise_huge_pages": (None, c_void_p, c_size_t),
+    "qopt_page_out": (None, c_void_p, c_size_t),
+    "qopt_isa_in_use": (_Status, c_void_p),
     "qopt_get_threads": (c_int,),
     "qopt_set_threads": (None, c_int),
     "qopt_fingerprint": (ctypes.c_uint64,),
@@ -102,6 +104,7 @@ _RUNTIME: _Prototypes = {
     "qopt_entry_launch_unchecked": (c_int,),
 }
 _COMPILER: _Prototypes = {
+    "qopt_cache_folder": (c_int, c_char_p, c_size_t),
     "qopt_program_create": (_Status, c_void_p),
     "qopt_program_destroy": (None, c_void_p),
     "qopt_program_set_option": (_Status, c_void_p, c_char_p, c_char_p),
@@ -129,7 +132,7 @@ def check(status: int) -> None:
         raise _ERRORS.get(status, Error)(runtime().qopt_last_error().decode(errors="replace"))
 
 
-def _find(name: str) -> Path:
+def find(name: str) -> Path:
     package = Path(__file__).resolve().parent
     build = Path(os.environ.get("QOPT_BUILD_DIR") or package.parent.parent / "build")
     folders = (package / "lib", build / "lib")
@@ -158,7 +161,7 @@ def _load_openmp() -> None:
 
 
 def _load(name: str, prototypes: _Prototypes) -> ctypes.CDLL:
-    path = _find(name)
+    path = find(name)
     _load_openmp()
     try:
         library = ctypes.CDLL(str(path))

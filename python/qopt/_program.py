@@ -119,6 +119,10 @@ class Program:
         """Has `finish` copy what it does not pack, so that the code borrows nothing."""
         self._set("copy-constants", "true")
 
+    def page_out_constants(self) -> None:
+        """Has `finish` give back the memory of mapped constants as it packs them."""
+        self._set("page-out-constants", "true")
+
     def report(self) -> Report:
         return Report(
             _native.written(compiler().qopt_program_emit, self._handle, _OUTPUT_REPORT_JSON)

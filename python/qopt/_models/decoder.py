@@ -11,9 +11,11 @@ from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from qopt._errors import InvalidArgumentError, UnsupportedError
 from qopt._models import cache as caches
+from qopt._models import libraries
 from qopt._models.tracing import Example, compile_function
 from qopt._module import Module
 from qopt._program import Options
+from qopt._torch.checkpoints.kept import Entry
 
 _INPUTS = {
     "attention_mask",
@@ -77,8 +79,9 @@ def _layouts(config: Any) -> list[caches.Layout]:
 
 
 class Decoder:
-    def __init__(self, model: Any, options: Options) -> None:
+    def __init__(self, model: Any, options: Options, entry: Entry | None = None) -> None:
         self._model, self._options, self._dtype = model, options, model.dtype
+        self._entry = entry or Entry()
         self._config = model.config.get_text_config(decoder=True)
         if not caches.is_plain(DynamicCache(config=self._config)):
             raise UnsupportedError("its cache holds more than keys and values")
@@ -106,20 +109,24 @@ class Decoder:
             return "its position_ids may mark packed sequences"
         return None if "input_ids" in inputs else "it is given no input_ids"
 
+    def _compile(self) -> Module:
+        batch, length, capacity, kept = 3, 5, 7 * 64, 2
+        rows = {0: "batch", 1: "length"}
+        store = caches.empty(self._layouts, batch, capacity, self._dtype)
+        examples: list[Example] = [
+            (torch.zeros(batch, length, dtype=torch.int64), rows),
+            (torch.zeros(batch, length, dtype=torch.int64), rows),
+            (torch.ones(batch, capacity, dtype=torch.bool), {0: "batch", 1: "capacity"}),
+            (torch.tensor(0), {}),
+            (torch.arange(kept), {0: "kept"}),
+            *((tensor, {0: "batch", 2: "capacity"}) for tensor in store),
+        ]
+        return compile_function(_Step(self._model), examples, self._options)
+
     def module(self, inputs: Mapping[str, Any]) -> Module:
         if self._module is None:
-            batch, length, capacity, kept = 3, 5, 7 * 64, 2
-            rows = {0: "batch", 1: "length"}
-            store = caches.empty(self._layouts, batch, capacity, self._dtype)
-            examples: list[Example] = [
-                (torch.zeros(batch, length, dtype=torch.int64), rows),
-                (torch.zeros(batch, length, dtype=torch.int64), rows),
-                (torch.ones(batch, capacity, dtype=torch.bool), {0: "batch", 1: "capacity"}),
-                (torch.tensor(0), {}),
-                (torch.arange(kept), {0: "kept"}),
-                *((tensor, {0: "batch", 2: "capacity"}) for tensor in store),
-            ]
-            self._module = compile_function(_Step(self._model), examples, self._options)
+            settings = self._entry, self._model, self._options
+            self._module = libraries.load_or_compile(*settings, self._compile)
         return self._module
 
     def library(self, context: int) -> Module:

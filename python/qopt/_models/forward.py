@@ -17,6 +17,7 @@ from qopt._models.watch import Watch, foreign_hook
 from qopt._module import Module
 from qopt._program import Options
 from qopt._report import Report
+from qopt._torch.checkpoints import kept
 
 _log = logging.getLogger("qopt")
 _SWITCHES = "output_attentions", "output_hidden_states", "output_router_logits"
@@ -25,8 +26,9 @@ _SWITCHES = "output_attentions", "output_hidden_states", "output_router_logits"
 class CompiledForward:
     """Copies and pickles of it hold no code, and compile at their own first call."""
 
-    def __init__(self, model: Any, options: Options) -> None:
+    def __init__(self, model: Any, options: Options, entry: kept.Entry) -> None:
         self.__setstate__({"model": model, "options": options})
+        self._entry = entry
 
     def __getstate__(self) -> dict[str, Any]:
         return {"model": self._model, "options": self._options}
@@ -36,6 +38,7 @@ class CompiledForward:
         self._eager = types.MethodType(type(self._model).forward, self._model)
         self.__signature__ = inspect.signature(self._eager)  # `generate` reads it.
         self.__code__ = self._eager.__code__  # torch.export does.
+        self._entry = kept.Entry()
         self._lock = threading.RLock()
         self._watch: Watch | None = None
         self._runner: Decoder | Encoder | None = None
@@ -71,8 +74,11 @@ class CompiledForward:
             raise UnsupportedError(f"'{name}' has a hook")
         if self._model.device.type != "cpu":
             raise UnsupportedError(f"it is on {self._model.device}")
-        kind = Decoder if self._model.can_generate() else Encoder
-        self._runner = kind(self._model, self._options)
+        if self._model.can_generate():
+            self._runner = Decoder(self._model, self._options, self._entry)
+        else:
+            self._runner = Encoder(self._model, self._options)
+        self._entry = kept.Entry()  # A model that changes after a call would fill the cache.
 
     def _prepare(self, inputs: Mapping[str, Any]) -> tuple[Decoder | Encoder, Module] | str:
         """What serves this call, or the reason why nothing does."""

@@ -17,7 +17,7 @@ from qopt._models import reading
 from qopt._models.forward import CompiledForward
 from qopt._program import Options
 from qopt._torch import conversion, private, record
-from qopt._torch.checkpoints import compressed_tensors, layers, own, stored
+from qopt._torch.checkpoints import compressed_tensors, kept, layers, own, stored
 from qopt._torch.checkpoints.files import Files
 from qopt._torch.checkpoints.stored import Activations, StoredLinear
 from qopt._torch.quantized import WIDE_DTYPES, QuantizedTensor
@@ -210,6 +210,7 @@ def load(
     if (described := files.read_json("config.json")) is None:
         raise FileError(f"'{files.name}' has no config.json")
     settings = reading.settings_of(files, described)
+    shards = [*map(kept.file_identity, files.shards())]
     tensors, metadata = files.map_tensors()
     adapter = reading.choose_adapter(settings, metadata)
     if not tensors and (settings or not files.find("pytorch_model.bin")):
@@ -217,7 +218,8 @@ def load(
     config = _config(files, keywords)
     dtype = _dtype(config, keywords, tensors)
 
-    quantized = reading.take_quantized(adapter, tensors, dtype, override)
+    entry = kept.Entry(shards and [shards, settings, str(dtype)])
+    quantized = reading.take_quantized(adapter, tensors, dtype, override, entry)
     if quantized.linears and quantize:
         raise InvalidArgumentError(f"'{files.name}' is quantized already, so quantize cannot apply")
     if not quantized.linears and not quantize and activations == "int8":
@@ -252,5 +254,5 @@ def load(
     if quantized.linears:
         conversion.take_over_saving(model)
     model.requires_grad_(False)
-    model.forward = CompiledForward(model, options)
+    model.forward = CompiledForward(model, options, entry)
     return model

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from qopt._errors import Error, InvalidArgumentError, UnsupportedError
-from qopt._models import progress
-from qopt._torch.checkpoints import compressed_tensors, fp8, gptq, own, stored, torchao
+from qopt._torch import progress
+from qopt._torch.checkpoints import compressed_tensors, fp8, gptq, kept, own, stored, torchao
 from qopt._torch.checkpoints.files import Files
 from qopt._torch.checkpoints.stored import Activations, Adapter, Json, Source, StoredLinear
 
@@ -92,7 +92,11 @@ def _take_cache_scales(tensors: dict[str, Tensor]) -> dict[str, dict[str, Tensor
 
 
 def take_quantized(
-    adapter: Adapter, tensors: dict[str, Tensor], dtype: torch.dtype, override: Activations | None
+    adapter: Adapter,
+    tensors: dict[str, Tensor],
+    dtype: torch.dtype,
+    override: Activations | None,
+    entry: kept.Entry,
 ) -> Quantized:
     """What is left in `tensors` is for transformers to load."""
     marked = (key.rpartition(".") for key in tensors)
@@ -102,7 +106,7 @@ def take_quantized(
     linears = {}
     with _reading_settings():
         for name in progress.each(names, "loading"):
-            linear = adapter.read(Source(name, tensors, dtype))
+            linear = adapter.read(Source(name, tensors, dtype, entry))
             with _with_hint():
                 linears[name] = linear, override or linear.activations()
         if override:

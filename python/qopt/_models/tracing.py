@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from qopt._errors import UnsupportedError
-from qopt._models import progress
 from qopt._module import Module
 from qopt._program import Options
+from qopt._torch import progress
 from qopt._torch.exported import ExportedModule
 
 Example = tuple[Tensor, Mapping[int, str]]

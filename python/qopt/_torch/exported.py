@@ -86,6 +86,8 @@ def _finish(program: Program, entry: str | None, owner: object = None) -> tuple[
     """With the `owner` of the weights' memory, the code borrows what it does not pack."""
     if owner is None:
         program.copy_constants()
+    else:
+        program.page_out_constants()
     return program.finish(entry, owner), program
 
 

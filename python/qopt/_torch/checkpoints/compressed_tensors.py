@@ -81,7 +81,7 @@ def _packed_integers(source: Source, arguments: Json, block: Block) -> StoredLin
     if arguments.get("actorder") in ("group", "dynamic", True):
         groups = source.take("weight_g_idx", (torch.int32, torch.int64), [columns])
     packed = stored.bytes_of(words)[:, : columns * bits // 8]
-    return stored.unsigned_matrix(source, bits, block, packed, scales, zeros, groups)
+    return stored.unsigned_matrix(source, bits, block, lambda: packed, scales, zeros, groups)
 
 
 def _unpacked(source: Source, arguments: Json, block: Block, is_mx: bool) -> StoredLinear:
@@ -96,9 +96,8 @@ def _unpacked(source: Source, arguments: Json, block: Block, is_mx: bool) -> Sto
         zeros = source.take("weight_zero_point", [torch.int8], scales.shape).int() + middle
     if bits == 8 and zeros is None:
         return stored.matrix(format, block, codes, scales)
-    unsigned = codes.view(torch.uint8) + middle
-    packed = stored.join_nibbles(unsigned) if bits == 4 else unsigned
-    return stored.unsigned_matrix(source, bits, block, packed, scales, zeros)
+    unsigned = functools.partial(stored.unsigned_bytes, codes, bits)
+    return stored.unsigned_matrix(source, bits, block, unsigned, scales, zeros)
 
 
 def read_weight(source: Source, layout: str, arguments: Json) -> StoredLinear:

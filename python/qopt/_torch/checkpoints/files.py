@@ -65,7 +65,7 @@ class Files:
             raise FileError(f"'{path}' does not hold a JSON object")
         return content
 
-    def _shards(self) -> list[str]:
+    def shards(self) -> list[str]:
         if whole := self.find(f"model{self._variant}.safetensors"):
             return [whole]
         index_name = f"model.safetensors.index{self._variant}.json"
@@ -86,7 +86,7 @@ class Files:
         """The tensors, of which no element is read yet, and the files' metadata."""
         tensors: dict[str, Tensor] = {}
         metadata: dict[str, str] = {}
-        for path in self._shards():
+        for path in self.shards():
             try:
                 with safetensors.safe_open(path, "pt") as file:
                     metadata |= file.metadata() or {}

@@ -1,5 +1,6 @@
 """Reads GPTQ and AWQ. Both keep unsigned codes in words, and their matrices inputs first."""
 
+import functools
 import re
 
 import torch
@@ -52,8 +53,8 @@ def adapter(settings: Json) -> Adapter:
         groups = None
         if source.has("g_idx") or own.get("desc_act"):
             groups = source.take("g_idx", (torch.int32, torch.int64), [shape[1]])
-        packed = stored.bytes_of(words.T)
-        return stored.unsigned_matrix(source, bits, (1, size), packed, scales, zeros.T, groups)
+        unsigned = functools.partial(stored.bytes_of, words.T)
+        return stored.unsigned_matrix(source, bits, (1, size), unsigned, scales, zeros.T, groups)
 
     return Adapter(("qweight",), read)
 
@@ -73,9 +74,12 @@ def awq_adapter(settings: Json) -> Adapter:
     size = max(settings["group_size"], 0)
 
     def read(source: Source) -> StoredLinear:
-        codes = _awq_codes(source.take("qweight", _WORDS, [None, None]))
-        scales, zeros = _scales_and_zeros(source, (codes.shape[0], codes.shape[1]), size, 4)
-        packed = stored.join_nibbles(codes)
-        return stored.unsigned_matrix(source, 4, (1, size), packed, scales, _awq_codes(zeros))
+        words = source.take("qweight", _WORDS, [None, None])
+        scales, zeros = _scales_and_zeros(source, (8 * words.shape[1], len(words)), size, 4)
+
+        def unsigned() -> Tensor:
+            return stored.join_nibbles(_awq_codes(words))
+
+        return stored.unsigned_matrix(source, 4, (1, size), unsigned, scales, _awq_codes(zeros))
 
     return Adapter(("qweight",), read)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from qopt import _descriptors
 from qopt._errors import InvalidArgumentError, UnsupportedError
+from qopt._torch.checkpoints import kept
 
 Json = Mapping[str, Any]
 Block = tuple[int, int]
@@ -52,8 +53,22 @@ class StoredLinear:
 class Source:
     """The tensors of one layer. Those that an adapter takes are removed from the checkpoint."""
 
-    def __init__(self, name: str, tensors: dict[str, Tensor], dtype: torch.dtype) -> None:
+    def __init__(
+        self,
+        name: str,
+        tensors: dict[str, Tensor],
+        dtype: torch.dtype,
+        entry: kept.Entry | None = None,
+    ) -> None:
         self.name, self.dtype, self._tensors = name, dtype, tensors
+        self._entry = entry
+        self._taken: list[Tensor] = []
+
+    def converted(self, convert: Callable[[], Tensor]) -> Tensor:
+        """The layer's codes in qopt's layout, from the cache if it has them."""
+        codes = self._entry.tensors(self.name, lambda: [convert()])[0] if self._entry else convert()
+        kept.page_out(self._taken)
+        return codes
 
     def has(self, suffix: str) -> bool:
         return f"{self.name}.{suffix}" in self._tensors
@@ -77,6 +92,7 @@ class Source:
                 f"{' or '.join(map(str, dtypes))} [{lengths}]"
             )
             raise InvalidArgumentError(message.replace("torch.", ""))
+        self._taken.append(tensor)
         return tensor
 
     def take_scales(
@@ -134,6 +150,12 @@ def flip_signs(packed: Tensor, bits: int) -> Tensor:
     return packed ^ (0x88 if bits == 4 else 0x80)
 
 
+def unsigned_bytes(codes: Tensor, bits: int) -> Tensor:
+    """From a signed byte for each code."""
+    unsigned = codes.view(torch.uint8) + (1 << bits - 1)
+    return join_nibbles(unsigned) if bits == 4 else unsigned
+
+
 def _sorted_by_group(source: Source, groups: Tensor, size: int) -> Tensor | None:
     """The order of the columns that puts each group together. None if they are so already."""
     ascending, order = torch.sort(groups, stable=True)
@@ -147,16 +169,21 @@ def unsigned_matrix(
     source: Source,
     bits: int,
     block: Block,
-    packed: Tensor,
+    unsigned: Callable[[], Tensor],
     scales: Tensor,
     zeros: Tensor | None,
     groups: Tensor | None = None,
 ) -> StoredLinear:
     """From bytes of unsigned codes, a byte for each zero point, and each column's group."""
     order = None if groups is None else _sorted_by_group(source, groups, block[1])
-    if order is not None:
-        packed = join_nibbles(split_nibbles(packed)[:, order]) if bits == 4 else packed[:, order]
-    codes = flip_signs(packed, bits).contiguous().view(torch.uint8 if bits == 4 else torch.int8)
+
+    def convert() -> Tensor:
+        codes = unsigned()
+        if order is not None:
+            codes = join_nibbles(split_nibbles(codes)[:, order]) if bits == 4 else codes[:, order]
+        return flip_signs(codes, bits).contiguous().view(torch.uint8 if bits == 4 else torch.int8)
+
+    codes = source.converted(convert)
     middle = 1 << bits - 1
     if zeros is None or (zeros == middle).all():
         stored = matrix(f"i{bits}", block, codes, scales)

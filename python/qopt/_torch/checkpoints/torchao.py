@@ -1,5 +1,6 @@
 """Reads torchao's tensor subclasses, which the metadata of a safetensors file describes."""
 
+import functools
 import json
 import math
 from collections.abc import Mapping
@@ -47,9 +48,8 @@ def _integers(source: Source, fields: Json) -> StoredLinear:
     middle, zeros = 1 << bits - 1, None
     if source.has("_weight_zero_point"):
         zeros = source.take("_weight_zero_point", [torch.int8], scales.shape).int() + middle
-    unsigned = codes.view(torch.uint8) + middle
-    packed = stored.join_nibbles(unsigned) if bits == 4 else unsigned
-    return stored.unsigned_matrix(source, bits, block, packed, scales, zeros)
+    unsigned = functools.partial(stored.unsigned_bytes, codes, bits)
+    return stored.unsigned_matrix(source, bits, block, unsigned, scales, zeros)
 
 
 def _block_scales(
