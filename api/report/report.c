@@ -62,6 +62,16 @@ qopt_label qopt_report_snr(const json_t *object, const char *name) {
                                    : qopt_labelf("%s", snr > 0 ? "exact" : "lost");
 }
 
+const char *qopt_report_effect_unit(const json_t *report) {
+  const char *unit = qopt_report_text(report, "effect_unit");
+  return !*unit ? NULL : strcmp(unit, "kl") == 0 ? "output KL" : "output noise";
+}
+
+qopt_label qopt_report_effect(const json_t *tensor) {
+  const json_t *effect = json_object_get(tensor, "effect");
+  return json_is_number(effect) ? qopt_labelf("%.2e", json_number_value(effect)) : qopt_labelf("-");
+}
+
 qopt_label qopt_report_share(const json_t *object, const char *name) {
   return json_is_number(json_object_get(object, name))
              ? qopt_labelf("%.2f%%", 100 * qopt_report_number(object, name))
@@ -128,23 +138,29 @@ static void print_rewrites(page *out, const json_t *rewrites) {
 }
 
 static void print_errors(page *out, const json_t *report) {
-  static const char columns[] = "%8s %15s %8s %8s  %-8s %-10s %s\n";
+  static const char columns[] = "%8s %15s %8s %8s %s %-8s %-10s %s\n";
   const json_t *tensors = json_object_get(report, "tensors"), *item;
+  const char *unit = qopt_report_effect_unit(report);
   print(out, "Quantized tensors, worst first: %zu\n", json_array_size(tensors));
   if (json_array_size(tensors) > 0)
-    print(out, columns, "local dB", "accumulated dB", "clipped", "flushed", "format", "tensor",
-          "layer");
+    print(out, columns, "local dB", "accumulated dB", "clipped", "flushed",
+          unit ? qopt_labelf("%12s ", unit).text : "", "format", "tensor", "layer");
   size_t i;
   json_array_foreach(tensors, i, item) {
     print(out, columns, qopt_report_snr(item, "local_snr").text,
           qopt_report_snr(item, "accumulated_snr").text, qopt_report_share(item, "clipped").text,
-          qopt_report_share(item, "flushed").text, qopt_report_text(item, "format"),
-          qopt_report_text(item, "role"), qopt_report_text(item, "layer"));
+          qopt_report_share(item, "flushed").text,
+          unit ? qopt_labelf("%12s ", qopt_report_effect(item).text).text : "",
+          qopt_report_text(item, "format"), qopt_report_text(item, "role"),
+          qopt_report_text(item, "layer"));
   }
   json_array_foreach(json_object_get(report, "outputs"), i, item) {
     print(out, "Output %s, accumulated dB: %s\n", qopt_report_text(item, "name"),
           qopt_report_snr(item, "accumulated_snr").text);
   }
+  if (json_object_get(report, "not_ranked_by_effect"))
+    print(out, "Ranked by local dB, not by effect on the output: %s\n",
+          qopt_report_text(report, "not_ranked_by_effect"));
 }
 
 qopt_status qopt_report_format(const char *json, qopt_write_fn write, void *user) {

@@ -24,3 +24,7 @@ static inline double qopt_report_number(const json_t *object, const char *name) 
 qopt_label qopt_report_snr(const json_t *object, const char *name);
 /// "0.25%", or "-" if it is not known.
 qopt_label qopt_report_share(const json_t *object, const char *name);
+/// The heading for the tensors' effects, or NULL if the report has none.
+const char *qopt_report_effect_unit(const json_t *report);
+/// "1.25e-03", or "-" if it is not known.
+qopt_label qopt_report_effect(const json_t *tensor);

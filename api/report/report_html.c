@@ -41,7 +41,7 @@ static const char end_table[] = "</table></div>\n";
 static void put_summary(FILE *out, const json_t *report) {
   const json_t *worst = json_array_get(json_object_get(report, "tensors"), 0), *output;
   if (worst) {
-    fputs("<p>The noisiest tensor is the ", out);
+    fputs("<p>The worst tensor is the ", out);
     put_text(out, qopt_report_text(worst, "role"));
     fputs(" of <b class=name>", out);
     put_text(out, qopt_report_text(worst, "layer"));
@@ -97,7 +97,7 @@ static chart put_chart(FILE *out, const json_t *tensors) {
           "<h2>Signal to noise, from the first layer to the last</h2><p class=note>Higher is "
           "better. <b class=local>Local</b> counts a tensor's own rounding, and <b "
           "class=accumulated>accumulated</b> also all that came before it. The large "
-          "dots are the noisiest tensor.</p>"
+          "dots are the worst tensor.</p>"
           "<svg viewBox='0 0 %d %d' role=img aria-label='The table below, in the order of the "
           "layers'>",
           CHART_WIDTH, CHART_HEIGHT + 20);
@@ -112,12 +112,18 @@ static chart put_chart(FILE *out, const json_t *tensors) {
   return c;
 }
 
-static void put_tensors(FILE *out, const json_t *tensors) {
+static void put_tensors(FILE *out, const json_t *report) {
+  const json_t *tensors = json_object_get(report, "tensors");
+  const char *unit = qopt_report_effect_unit(report);
   chart c = put_chart(out, tensors);
-  begin_table(out, "Quantized tensors, worst first",
-              "Clipped values lay beyond the codes' range. Flushed ones became zero.",
-              "<th>Layer<th>Tensor<th>Format<th class=number>Local dB<th class=number>Accumulated "
-              "dB<th class=number>Clipped<th class=number>Flushed");
+  begin_table(
+      out, "Quantized tensors, worst first",
+      "Clipped values lay beyond the codes' range. Flushed ones became zero.",
+      qopt_labelf(
+          "<th>Layer<th>Tensor<th>Format<th class=number>Local dB<th class=number>Accumulated "
+          "dB<th class=number>Clipped<th class=number>Flushed%s%s",
+          unit ? "<th class=number>Effect: " : "", unit ? unit : "")
+          .text);
   size_t i;
   const json_t *tensor;
   json_array_foreach(tensors, i, tensor) {
@@ -133,6 +139,8 @@ static void put_tensors(FILE *out, const json_t *tensors) {
     }
     put_cell(out, "number", qopt_report_share(tensor, "clipped").text);
     put_cell(out, "number", qopt_report_share(tensor, "flushed").text);
+    if (unit)
+      put_cell(out, "number", qopt_report_effect(tensor).text);
   }
   fputs(end_table, out);
 }
@@ -197,7 +205,7 @@ static void put_page(FILE *out, const json_t *report) {
           qopt_report_style);
   put_summary(out, report);
   if (json_array_size(json_object_get(report, "tensors")) > 0)
-    put_tensors(out, json_object_get(report, "tensors"));
+    put_tensors(out, report);
   put_kernels(out, json_object_get(report, "kernels"));
   put_refusals(out, "Declined rewrites", json_object_get(report, "rewrites"), "name");
   put_refusals(out, "Left to PyTorch", json_object_get(report, "fallbacks"), "op");

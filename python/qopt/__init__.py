@@ -47,7 +47,7 @@ def explain(
 
 
 def clear_weight_cache() -> None:
-    """Makes every graph compiled by torch.compile read its weights again at its next call."""
+    """Makes what torch.compile or from_pretrained compiled read its weights again when called."""
     from qopt._torch import segment
 
     segment.clear_all()

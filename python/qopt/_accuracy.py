@@ -1,5 +1,6 @@
 """The error report: which quantized tensors lose accuracy."""
 
+import json
 import os
 import sys
 from typing import Any
@@ -26,25 +27,35 @@ def _weights_by_layer(model: Any) -> dict[str, Any]:
 def error_report(
     model: Any, *inputs: Any, original: Any = None, entry: str | None = None, **options: Any
 ) -> Report:
-    """Runs `model` on `inputs`, and ranks its quantized tensors by their noise, worst first.
+    """Runs `model` on `inputs`, and ranks its quantized tensors, worst first.
 
-    `model` is a torch.nn.Module that torch.export can trace, or anything that `qopt.compile`
-    compiles. Weights that it holds as codes are measured only against an `original`: the
-    torch.nn.Module from before it was quantized. The options are `cpu` and `disable`, and
-    other keywords are inputs of a torch.nn.Module.
+    The tensors of a torch.nn.Module are ranked by their effect on its output, and others by their
+    own noise. `model` is a torch.nn.Module that torch.export can trace, or anything that
+    `qopt.compile` compiles. Weights that it holds as codes are measured only against an `original`:
+    the torch.nn.Module from before it was quantized. The options are `cpu` and `disable`, and other
+    keywords are inputs of a torch.nn.Module.
     """
     torch = sys.modules.get("torch")
     if original is not None and not (torch and isinstance(original, torch.nn.Module)):
         raise InvalidArgumentError("the original must be a torch.nn.Module")
     if isinstance(model, str | os.PathLike) and os.fspath(model).endswith(".so"):
         raise InvalidArgumentError(f"an error report needs a model, but {model} is compiled")
+    source, arguments = model, inputs
+    keywords: dict[str, Any] = {}
     if torch and isinstance(model, torch.nn.Module):
         keywords, options = split_keywords(model, options)
         if hasattr(getattr(model, "config", None), "use_cache"):  # No cache can be exported.
             keywords["use_cache"] = False
         with torch.no_grad():
-            model = torch.export.export(model, inputs, keywords)
+            source = torch.export.export(model, inputs, keywords)
         inputs += tuple(each for each in keywords.values() if isinstance(each, torch.Tensor))
     originals = {} if original is None else _weights_by_layer(original)
-    program, _borrowed = _module.read(model, Options.parse(options))
-    return program.measure_error(entry, inputs, originals)
+    program, _borrowed = _module.read(source, Options.parse(options))
+    report = program.measure_error(entry, inputs, originals).to_dict()
+    if source is model:
+        report["not_ranked_by_effect"] = "that needs gradients, and so a torch.nn.Module"
+    elif report["tensors"]:
+        from qopt._torch.calibration import batches, ranking
+
+        ranking.rank(report, model, batches.Batch(arguments, keywords), originals)
+    return Report(json.dumps(report))

@@ -13,6 +13,7 @@ from typing import Any
 from qopt._errors import Error, FileError, InvalidArgumentError, UnsupportedError
 
 MAX_RANK = 8
+LONGEST_SEARCHED_BLOCK = 256
 
 
 class DLDataType(ctypes.Structure):
@@ -50,6 +51,15 @@ class TensorSpec(ctypes.Structure):
         ("rank", c_int32),
         ("shape", POINTER(c_int64)),
         ("is_updated", c_int64),
+    )
+
+
+class Grid(ctypes.Structure):
+    _fields_ = (
+        ("format", c_int),
+        ("scale_format", c_int),
+        ("block", c_int),
+        ("tensor_scale", ctypes.c_float),
     )
 
 
@@ -105,6 +115,9 @@ _RUNTIME: _Prototypes = {
 }
 _COMPILER: _Prototypes = {
     "qopt_cache_folder": (c_int, c_char_p, c_size_t),
+    "qopt_rounding_choose_scales": (_Status, c_void_p, c_int64, c_int64, *[c_void_p] * 3),
+    "qopt_rounding_to_nearest": (None, c_void_p, c_int64, c_int64, *[c_void_p] * 3),
+    "qopt_rounding_with_feedback": (None, c_void_p, c_int64, c_int64, *[c_void_p] * 5),
     "qopt_program_create": (_Status, c_void_p),
     "qopt_program_destroy": (None, c_void_p),
     "qopt_program_set_option": (_Status, c_void_p, c_char_p, c_char_p),

@@ -147,6 +147,15 @@ def test_copies_are_independent_and_changes_are_seen(pair):
     assert torch.equal(model(TOKENS).logits, before)
 
 
+def test_a_write_to_one_row_is_seen_after_clearing(tmp_path):
+    tiny().save_pretrained(tmp_path)
+    model = qopt.from_pretrained(tmp_path, strict=True)
+    assert model(TOKENS).logits[..., 5].any()
+    model.lm_head.weight.data[5] = 0
+    qopt.clear_weight_cache()
+    assert not model(TOKENS).logits[..., 5].any()
+
+
 def test_an_encoder(tmp_path):
     torch.manual_seed(0)
     plain = transformers.BertModel(transformers.BertConfig(**SIZES)).eval()

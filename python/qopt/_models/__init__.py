@@ -19,8 +19,9 @@ def from_pretrained(
     """Gives a transformers model whose calls run compiled.
 
     A quantized checkpoint keeps its codes. `quantize` names a format for a wide one, as for
-    `quantize_`. `activations` is "none" or "int8" in place of the format's own. The options
-    `strict`, `cpu` and `disable` are qopt's, and other keywords go to transformers.
+    `quantize_`, whose `calibration` and `bits_per_weight` apply too. `activations` is "none" or
+    "int8" in place of the format's own. The options `strict`, `cpu` and `disable` are qopt's, and
+    other keywords go to transformers.
     """
     version = importlib.metadata.version("transformers")
     if tuple(map(int, version.split(".")[:2])) < _OLDEST_TRANSFORMERS:

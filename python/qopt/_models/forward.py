@@ -17,6 +17,7 @@ from qopt._models.watch import Watch, foreign_hook
 from qopt._module import Module
 from qopt._program import Options
 from qopt._report import Report
+from qopt._torch import segment
 from qopt._torch.checkpoints import kept
 
 _log = logging.getLogger("qopt")
@@ -35,9 +36,9 @@ class CompiledForward:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._model, self._options = state["model"], state["options"]
-        self._eager = types.MethodType(type(self._model).forward, self._model)
-        self.__signature__ = inspect.signature(self._eager)  # `generate` reads it.
-        self.__code__ = self._eager.__code__  # torch.export does.
+        self.eager = types.MethodType(type(self._model).forward, self._model)
+        self.__signature__ = inspect.signature(self.eager)  # `generate` reads it.
+        self.__code__ = self.eager.__code__  # torch.export does.
         self._entry = kept.Entry()
         self._lock = threading.RLock()
         self._watch: Watch | None = None
@@ -45,6 +46,11 @@ class CompiledForward:
         self._failure: str | None = None
         """Why the model as it is cannot be compiled."""
         self._warned: set[str] = set()
+        segment.holders.add(self)
+
+    def clear(self) -> None:
+        with self._lock:
+            self._watch = None
 
     def _inputs(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
         """By name, without those that ask for nothing."""
@@ -108,7 +114,7 @@ class CompiledForward:
             if prepared not in self._warned:
                 self._warned.add(prepared)
                 _log.warning("qopt runs the model one layer at a time, which is slow: %s", prepared)
-            return self._eager(*arguments, **keywords), prepared
+            return self.eager(*arguments, **keywords), prepared
         runner, module = prepared
         output, asked = runner.run(module, inputs), keywords.get("return_dict")
         is_dict = self._model.config.return_dict if asked is None else asked
@@ -116,7 +122,7 @@ class CompiledForward:
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if torch.compiler.is_dynamo_compiling() or _is_traced(*arguments, *keywords.values()):
-            return self._eager(*arguments, **keywords)
+            return self.eager(*arguments, **keywords)
         return self._call(arguments, keywords)[0]
 
     def explain(

@@ -17,6 +17,8 @@ from qopt._models import reading
 from qopt._models.forward import CompiledForward
 from qopt._program import Options
 from qopt._torch import conversion, private, record
+from qopt._torch.calibration.jobs import Job
+from qopt._torch.calibration.request import Request
 from qopt._torch.checkpoints import compressed_tensors, kept, layers, own, stored
 from qopt._torch.checkpoints.files import Files
 from qopt._torch.checkpoints.stored import Activations, StoredLinear
@@ -150,23 +152,22 @@ def _round_caches(model: nn.Module, quantized: reading.Quantized) -> None:
             layers.round_cache(layer, found["k"].clone(), found["v"].clone())
 
 
-def _quantize(model: Any, format: str, override: Activations | None) -> None:
+def _quantize(model: Any, request: Request, entry: kept.Entry) -> None:
     """The output layer and the embedding get 8 bits, and routers stay wide."""
-    weights, inputs = record.FORMATS[format]
-    if override:
-        inputs = IntQuantizer() if override.descriptor else None
     bytes_rule = IntQuantizer().to_text()
-    codes: dict[int, QuantizedTensor] = {}
-    ends = [model.get_output_embeddings(), model.get_input_embeddings()]
-    for layer, wide in [(it, it.weight) for it in ends if isinstance(it, nn.Linear | nn.Embedding)]:
-        if id(wide) not in codes:
-            codes[id(wide)] = QuantizedTensor.of(wide.detach(), bytes_rule, False)
-        conversion.replace_weight(
-            layer, codes[id(wide)], (bytes_rule, bytes_rule if inputs else "")
-        )
-    conversion.quantize_(
-        model, weights, inputs, lambda _, name: name.split(".")[-1] not in _ROUTERS
-    )
+    descriptors = bytes_rule, bytes_rule if request.descriptors[1] else ""
+    ends = {"output": model.get_output_embeddings(), "input": model.get_input_embeddings()}
+    jobs: dict[int, Job] = {}
+    for name, layer in ends.items():
+        if isinstance(layer, nn.Linear | nn.Embedding):
+            jobs.setdefault(id(layer.weight), Job(name, [], descriptors)).layers.append(layer)
+    for job in jobs.values():
+        conversion.round_plainly(job, entry)
+
+    def is_wanted(_: nn.Module, name: str) -> bool:
+        return name.split(".")[-1] not in _ROUTERS
+
+    conversion.quantize_layers(model, is_wanted, request, entry).report("from_pretrained")
 
 
 # ---- Loading ----
@@ -181,9 +182,24 @@ def _check_arguments(quantize: Any, activations: Any, keywords: Mapping[str, Any
         raise InvalidArgumentError(f"activations is 'none' or 'int8', not {activations!r}")
     if keywords.get("device_map") not in (None, "auto", "cpu", torch.device("cpu")):
         raise UnsupportedError("from_pretrained runs models on the CPU, so device_map cannot apply")
-    for name in ("quantization_config", "ignore_mismatched_sizes", "state_dict", "calibration"):
+    for name in ("quantization_config", "ignore_mismatched_sizes", "state_dict"):
         if keywords.get(name):
             raise UnsupportedError(f"qopt.from_pretrained does not take {name}")
+
+
+def _request(
+    quantize: str | None, override: Activations | None, keywords: dict[str, Any]
+) -> Request | None:
+    """Takes the keywords of calibration."""
+    given = {name: keywords.pop(name, None) for name in ("calibration", "bits_per_weight")}
+    if not quantize:
+        for name in (name for name, value in given.items() if value is not None):
+            raise InvalidArgumentError(f"{name} needs quantize too")
+        return None
+    request = Request(quantize, None, **given)
+    if override:
+        request.descriptors = request.descriptors[0], override.descriptor
+    return request
 
 
 def _drop_records(tensors: dict[str, Tensor]) -> None:
@@ -205,6 +221,7 @@ def load(
     _check_arguments(quantize, activations, keywords)
     options = Options.parse({key: keywords.pop(key) for key in _OPTIONS if key in keywords})
     override = _OVERRIDES[activations] if activations else None
+    request = _request(quantize, override, keywords)
     keywords.pop("device_map", None)
     files = Files(name, keywords)
     if (described := files.read_json("config.json")) is None:
@@ -218,7 +235,7 @@ def load(
     config = _config(files, keywords)
     dtype = _dtype(config, keywords, tensors)
 
-    entry = kept.Entry(shards and [shards, settings, str(dtype)])
+    entry = kept.Entry([shards, settings, str(dtype)] if shards else None)
     quantized = reading.take_quantized(adapter, tensors, dtype, override, entry)
     if quantized.linears and quantize:
         raise InvalidArgumentError(f"'{files.name}' is quantized already, so quantize cannot apply")
@@ -249,8 +266,8 @@ def load(
 
     _install_all(model, quantized, {it.data_ptr(): key for key, it in stand_ins.items()})
     _round_caches(model, quantized)
-    if quantize:
-        _quantize(model, quantize, override)
+    if request:
+        _quantize(model, request, entry)
     if quantized.linears:
         conversion.take_over_saving(model)
     model.requires_grad_(False)

@@ -5,20 +5,20 @@ Each layer gets a new class and stays the same object, so hooks and other refere
 
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from qopt._errors import InvalidArgumentError
-from qopt._torch import private, record
-from qopt._torch.checkpoints import saving
+from qopt._torch import private, progress, record
+from qopt._torch.calibration.jobs import Job
+from qopt._torch.calibration.request import Request
+from qopt._torch.checkpoints import kept, saving
 from qopt._torch.inference import QuantizedLayer, QuantizedLinear, quantized_embedding_class
 from qopt._torch.linear import AutocastLayer, Linear
 from qopt._torch.quantized import WIDE_DTYPES, QuantizedTensor, Quantizer
-from qopt._torch.quantizers import IdentityQuantizer
-from qopt._torch.selection import Filter, Selection, is_conv1d
+from qopt._torch.selection import Filter, Selection, is_conv1d, matrix_of
 
 
 def convert_(model: nn.Module, *, filter_fn: Filter | None = None) -> nn.Module:
@@ -42,16 +42,6 @@ def convert_(model: nn.Module, *, filter_fn: Filter | None = None) -> nn.Module:
     return model
 
 
-def _descriptor(quantizer: Any) -> str:
-    if quantizer is None or isinstance(quantizer, IdentityQuantizer):
-        return ""
-    if not isinstance(quantizer, Quantizer):
-        raise InvalidArgumentError(
-            f"expected a quantizer or one of {', '.join(record.FORMATS)}, got {quantizer!r}"
-        )
-    return quantizer.to_text()
-
-
 def _check_layers(selection: Selection) -> None:
     for name, layer in list(selection.layers.items()):
         if not {"weight", "bias"} <= private.parameters_of(layer).keys():
@@ -68,17 +58,11 @@ def _check_layers(selection: Selection) -> None:
             )
 
 
-def _matrix(layer: Any) -> Tensor:
-    """The weight, with its rows along the outputs."""
-    weight: Tensor = layer.weight.detach()
-    return weight.T if is_conv1d(layer) else weight
-
-
 def _tied_groups(model: nn.Module, selection: Selection) -> list[list[Any]]:
     """The layers to quantize, by the matrix that they hold. Embeddings go where they are tied."""
 
     def identity(layer: Any) -> tuple[Any, ...]:
-        matrix = _matrix(layer)
+        matrix = matrix_of(layer)
         return matrix.device, matrix.data_ptr(), matrix.dtype, matrix.shape, matrix.stride()
 
     groups: dict[Any, list[Any]] = {}
@@ -163,36 +147,61 @@ def take_over_saving(model: nn.Module) -> None:
         vars(model)["save_pretrained"] = functools.partial(saving.save_pretrained, model)
 
 
+def _install(job: Job, weight: QuantizedTensor) -> None:
+    wide = job.matrix()
+    for layer in job.layers:
+        replace_weight(layer, weight, job.descriptors)
+    if wide.is_cpu:
+        kept.page_out([wide])
+
+
+def round_plainly(job: Job, entry: kept.Entry) -> None:
+    descriptor, matrix = job.descriptors[0], job.matrix()
+    parts = entry.tensors(f"{job.name} {descriptor}", lambda: job.rounded().parts())
+    _install(job, QuantizedTensor.from_parts(parts, descriptor, (*matrix.shape,), matrix.dtype))
+
+
+def quantize_layers(
+    model: nn.Module, filter_fn: Filter | None, request: Request, entry: kept.Entry
+) -> Selection:
+    """Does the work of `quantize_`. Uncalibrated codes come from `entry` if it has them."""
+    selection = Selection(model, filter_fn)
+    _check_layers(selection)
+    names = {layer: name for name, layer in selection.layers.items()}
+    jobs = [
+        Job(names[group[0]], group, request.descriptors, request.is_searched)
+        for group in _tied_groups(model, selection)
+    ]
+    if jobs:
+        take_over_saving(model)
+    if request.batches and jobs:
+        request.calibrate(model, jobs, _install)
+    else:
+        for job in progress.each(jobs, "quantizing"):
+            round_plainly(job, entry)
+    return selection
+
+
 def quantize_(
     model: nn.Module,
     weights: str | Quantizer,
     activations: Quantizer | Filter | None = None,
     filter_fn: Filter | None = None,
+    *,
+    calibration: Iterable[Any] | None = None,
+    bits_per_weight: float | None = None,
 ) -> nn.Module:
     """Quantizes each linear layer for which `filter_fn(layer, name)` holds, in place.
 
     `weights` names a format, or is a quantizer; then `activations` may give one for the inputs.
     `filter_fn` may also come third. An embedding that is tied to a quantized layer reads that
     layer's codes. It warns if a large part of the weights stays wide.
+
+    `calibration` has sample inputs, by which 4-bit weights are rounded with much less harm. With
+    it, `bits_per_weight` is a size up to which the layers that matter most get 8 bits.
     """
     if callable(activations) and not isinstance(activations, Quantizer | type) and not filter_fn:
         activations, filter_fn = None, activations
-    if isinstance(weights, str) and weights in record.FORMATS:
-        if activations is not None:
-            raise InvalidArgumentError(f"'{weights}' already says how to quantize activations")
-        weights, activations = record.FORMATS[weights]
-    descriptors = _descriptor(weights), _descriptor(activations)
-    if not descriptors[0]:
-        raise InvalidArgumentError("the weights need a quantizer")
-
-    selection = Selection(model, filter_fn)
-    _check_layers(selection)
-    for group in _tied_groups(model, selection):
-        with torch.no_grad():
-            weight = QuantizedTensor.of(_matrix(group[0]).contiguous(), descriptors[0], False)
-        for layer in group:
-            replace_weight(layer, weight, descriptors)
-    if selection.layers:
-        take_over_saving(model)
-    selection.report("quantize_")
+    request = Request(weights, activations, calibration, bits_per_weight)
+    quantize_layers(model, filter_fn, request, kept.Entry()).report("quantize_")
     return model

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from qopt import _descriptors
 from qopt._errors import UnsupportedError
 from qopt._torch import private, record
+from qopt._torch.calibration import rounding
 from qopt._torch.layer import AlwaysCalled, each_sequence, under_torch_autocast
 from qopt._torch.quantized import QuantizedTensor, Quantizer, as_input, product
 from qopt._torch.readonly import CANNOT_WRITE, ReadOnlyWeight
@@ -61,11 +62,15 @@ class QuantizedLayer(nn.Module):
         ours = self.weight
         if not isinstance(value, Tensor) or value.shape != ours.shape:
             return False
-        if not isinstance(value, ReadOnlyWeight):  # A wide layer may still hold its source.
-            matrix = (value.T if self._is_transposed else value).detach()
-            value = QuantizedTensor.of(matrix, self._descriptors[0], False).dequantize(ours.dtype)
-            value = value.T if self._is_transposed else value
-        return torch.equal(value, ours)
+        if isinstance(value, ReadOnlyWeight):
+            return torch.equal(value, ours)
+        # A wide layer may still hold its source.
+        matrix, descriptor = (value.T if self._is_transposed else value), self._descriptors[0]
+        rounded = [QuantizedTensor.of(matrix.detach(), descriptor, False)]
+        if rounding.can_search(descriptor):
+            rounded.append(rounding.searched(matrix, descriptor))
+        values = self._values(ours.dtype)
+        return any(torch.equal(each.dequantize(ours.dtype), values) for each in rounded)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         """Converting the model's dtype must not convert codes and scales, nor moving untie them."""

@@ -1,6 +1,7 @@
 """Progress bars, which show under the same conditions as the compiler's own line."""
 
 import os
+import sys
 from collections.abc import Collection, Iterable
 from typing import TypeVar
 
@@ -9,7 +10,17 @@ from tqdm import tqdm
 _Item = TypeVar("_Item")
 
 
+def _is_shown() -> bool:
+    return os.environ.get("QOPT_PROGRESS") != "0" and bool(sys.stderr) and sys.stderr.isatty()
+
+
 def each(items: Collection[_Item], action: str) -> Iterable[_Item]:
-    is_off = os.environ.get("QOPT_PROGRESS") == "0" or None  # None asks whether it is a terminal.
-    bar: Iterable[_Item] = tqdm(items, f"qopt: {action}", leave=False, disable=is_off)
+    if not _is_shown():
+        return items
+    bar: Iterable[_Item] = tqdm(items, f"qopt: {action}", leave=False)
     return bar
+
+
+def say(text: str) -> None:
+    if _is_shown():
+        print(text, file=sys.stderr)

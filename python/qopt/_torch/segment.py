@@ -24,12 +24,13 @@ _MAX_CHANGES = 3
 """A weight that changes this often becomes an ordinary argument."""
 
 _log = logging.getLogger("qopt")
-_segments: "weakref.WeakSet[Segment]" = weakref.WeakSet()
+holders: "weakref.WeakSet[Any]" = weakref.WeakSet()
+"""Whatever has compiled weights in, and forgets them on `clear()`."""
 
 
 def clear_all() -> None:
-    for segment in list(_segments):
-        segment.clear()
+    for holder in list(holders):
+        holder.clear()
 
 
 def _never(*_: Any) -> None:
@@ -70,7 +71,7 @@ class Segment:
         self._watchers: dict[tuple[Node, int], weakref.ref[Any]] = {}
         self._latest: _Variant | None = None
         self._launch: launcher.Launch = _never
-        _segments.add(self)
+        holders.add(self)
 
     def run(self, *arguments: Any) -> tuple[torch.Tensor, ...]:
         """Takes the piece's sizes, then its inputs."""

@@ -25,6 +25,12 @@ def is_conv1d(layer: nn.Module) -> bool:
     return module is not None and isinstance(layer, module.Conv1D)
 
 
+def matrix_of(layer: Any) -> Tensor:
+    """The weight, with its rows along the outputs."""
+    weight: Tensor = layer.weight.detach()
+    return weight.T if is_conv1d(layer) else weight
+
+
 def _has_methods_of_its_own(kind: type) -> bool:
     """Whether a subclass may compute something else than its base, or offers more."""
     for each in kind.__mro__:

@@ -112,6 +112,8 @@ class Entry:
 
     def tensors(self, name: str, make: Callable[[], Sequence[Tensor]]) -> list[Tensor]:
         """What `make` gives or once gave. Large tensors are mapped, and so take no memory."""
+        if not self:
+            return list(make())
         file = f"{digest(name)}.safetensors"
         if path := self.find(file):
             with contextlib.suppress(OSError, safetensors.SafetensorError):

@@ -1,0 +1,1 @@
+qopt_component(calibration rounding.c)
