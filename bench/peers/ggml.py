@@ -13,7 +13,7 @@ from bench.peers.int4 import Int4Linear
 from bench.peers.library import load
 from bench.spec import THREADS, AbsentError, Prepared, timed
 
-TYPES = {"f32": 0, "q4_0": 2, "mxfp4": 39, "nvfp4": 40}
+TYPES = {"f32": 0, "q4_0": 2, "q8_0": 8, "mxfp4": 39, "nvfp4": 40}
 SIGNATURES = {
     "ggml_free": "v:p",
     "ggml_new_tensor_2d": "p:pill",

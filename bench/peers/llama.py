@@ -1,9 +1,10 @@
-"""llama.cpp on the same Llama weights, with every matrix in Q4_0."""
+"""llama.cpp on the same Llama weights, with matrices in Q4_0."""
 
 import ctypes
 import importlib.util
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,15 +41,17 @@ NAMES = {
 }
 
 
-def write_model(path: Path, fields: Mapping[str, float], weights: Mapping[str, Array]) -> None:
-    """`fields` are GGUF's, without "llama.". `weights` have transformers' names."""
+def write_model(
+    path: Path, fields: Mapping[str, float], weights: Mapping[str, Any], output_type: str
+) -> None:
+    """`fields` are GGUF's, without "llama.". `weights` are tensors with transformers' names."""
     package = importlib.util.find_spec("llama_cpp")
     if not package or not package.origin:
         raise AbsentError("llama-cpp-python is not installed")
     ggml = load(Path(package.origin).parent / "lib" / "libggml-base.so", SIGNATURES)
     ggml.ggml_init.restype = ctypes.c_void_p
     ggml.gguf_set_val_f32.argtypes = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_float
-    size = sum(weight.nbytes + 1024 for weight in weights.values())
+    size = sum(4 * weight.numel() + 1024 for weight in weights.values())
     context, file = ggml.ggml_init(InitParameters(size, None, False)), ggml.gguf_init_empty()
     ggml.gguf_set_val_str(file, b"general.architecture", b"llama")
     ggml.gguf_set_val_str(file, b"tokenizer.ggml.model", b"none")
@@ -57,13 +60,15 @@ def write_model(path: Path, fields: Mapping[str, float], weights: Mapping[str, A
         setter(file, f"llama.{key}".encode(), value)
 
     half = int(fields["rope.dimension_count"]) // 2
-    for name, weight in weights.items():
+    for name, wide in weights.items():
+        weight = wide.float().numpy()
+        matrix_type = "q4_0" if ".layers." in name else output_type
         rows, columns = np.atleast_2d(weight).shape
         if "q_proj" in name or "k_proj" in name:  # It rotates neighbours, not halves.
             weight = weight.reshape(-1, 2, half, columns).swapaxes(1, 2)
         for ours, theirs in NAMES.items():
             name = name.replace(ours, theirs)
-        kind, source = TYPES["q4_0" if rows > 1 else "f32"], np.ascontiguousarray(weight)
+        kind, source = TYPES[matrix_type if rows > 1 else "f32"], np.ascontiguousarray(weight)
         tensor = ggml.ggml_set_name(
             ggml.ggml_new_tensor_2d(context, kind, columns, rows), name.encode()
         )
@@ -78,10 +83,26 @@ def write_model(path: Path, fields: Mapping[str, float], weights: Mapping[str, A
         raise OSError(f"cannot write {path}")
 
 
-def prepare(
-    path: Path, tokens: Sequence[int], start: int, length: int, expected: Array, tolerance: float
-) -> Prepared:
-    """Times reading `tokens[start:]`, with a cache of that length."""
+def write_llama(path: Path, model: Any, output_type: str = "q4_0") -> None:
+    """`output_type` is for the output layer and the embedding."""
+    config = model.config
+    fields = {
+        "vocab_size": config.vocab_size,
+        "context_length": config.max_position_embeddings,
+        "embedding_length": config.hidden_size,
+        "feed_forward_length": config.intermediate_size,
+        "block_count": config.num_hidden_layers,
+        "attention.head_count": config.num_attention_heads,
+        "attention.head_count_kv": config.num_key_value_heads,
+        "attention.layer_norm_rms_epsilon": config.rms_norm_eps,
+        "rope.dimension_count": config.head_dim,
+        "rope.freq_base": float(config.rope_parameters["rope_theta"]),
+    }
+    write_model(path, fields, model.state_dict(), output_type)
+
+
+def reader(path: Path, length: int) -> Callable[[Sequence[int], int, int], Any]:
+    """What reads `tokens[begin:end]` into a cache of that length, and points at the logits."""
     import llama_cpp as llama
 
     llama.llama_log_set(ctypes.cast(IGNORE_LOG, llama.llama_log_callback), ctypes.c_void_p())
@@ -94,14 +115,23 @@ def prepare(
     if not context or not memory:
         raise RuntimeError("llama.cpp cannot load the model")
 
-    def read(begin: int, end: int) -> Array:
+    def read(tokens: Sequence[int], begin: int, end: int) -> Any:
         llama.llama_memory_seq_rm(memory, 0, begin, -1)
         batch = (llama.llama_token * (end - begin))(*tokens[begin:end])
         if llama.llama_decode(context, llama.llama_batch_get_one(batch, len(batch))):
             raise RuntimeError("llama.cpp failed to decode")
-        return np.ctypeslib.as_array(llama.llama_get_logits_ith(context, -1), expected.shape)
+        return llama.llama_get_logits_ith(context, -1)
 
+    return read
+
+
+def prepare(
+    path: Path, tokens: Sequence[int], start: int, length: int, expected: Array, tolerance: float
+) -> Prepared:
+    """Times reading `tokens[start:]`, with a cache of that length."""
+    read = reader(path, length)
     if start:
-        read(0, start)
-    check_close(read(start, len(tokens)), expected, tolerance)
-    return timed(lambda: read(start, len(tokens)))
+        read(tokens, 0, start)
+    logits = np.ctypeslib.as_array(read(tokens, start, len(tokens)), expected.shape)
+    check_close(logits, expected, tolerance)
+    return timed(lambda: read(tokens, start, len(tokens)))

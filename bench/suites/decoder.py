@@ -59,21 +59,7 @@ def workload(format_name: str, task: Task) -> pytorch.Workload:
 @functools.cache
 def llama_folder(is_small: bool) -> tempfile.TemporaryDirectory[str]:
     model, folder = language_model.original(is_small), tempfile.TemporaryDirectory()
-    config = model.config
-    fields = {
-        "vocab_size": config.vocab_size,
-        "context_length": config.max_position_embeddings,
-        "embedding_length": config.hidden_size,
-        "feed_forward_length": config.intermediate_size,
-        "block_count": config.num_hidden_layers,
-        "attention.head_count": config.num_attention_heads,
-        "attention.head_count_kv": config.num_key_value_heads,
-        "attention.layer_norm_rms_epsilon": config.rms_norm_eps,
-        "rope.dimension_count": config.head_dim,
-        "rope.freq_base": float(config.rope_parameters["rope_theta"]),
-    }
-    weights = {name: weight.float().numpy() for name, weight in model.state_dict().items()}
-    llama.write_model(Path(folder.name, "model.gguf"), fields, weights)
+    llama.write_llama(Path(folder.name, "model.gguf"), model)
     return folder
 
 
