@@ -110,13 +110,17 @@ static void print_tally(page *out, json_t *counts, int indent) {
   json_decref(counts);
 }
 
+static const char *pass_of(const json_t *entry) {
+  return json_is_true(json_object_get(entry, "backward")) ? " [backward]" : "";
+}
+
 static void print_kernels(page *out, const json_t *kernels) {
   print(out, "Kernels: %zu\n", json_array_size(kernels));
   size_t i;
   json_t *kernel;
   json_array_foreach(kernels, i, kernel) {
-    print(out, "%4zu. %s (%s): %s\n", i + 1, qopt_report_text(kernel, "name"),
-          qopt_report_text(kernel, "kind"), qopt_report_text(kernel, "impl"));
+    print(out, "%4zu. %s (%s): %s%s\n", i + 1, qopt_report_text(kernel, "name"),
+          qopt_report_text(kernel, "kind"), qopt_report_text(kernel, "impl"), pass_of(kernel));
     print_tally(out, tally(json_object_get(kernel, "ops"), NULL), 8);
   }
 }
@@ -178,8 +182,16 @@ qopt_status qopt_report_format(const char *json, qopt_write_fn write, void *user
   json_t *fallbacks = json_object_get(report, "fallbacks");
   print(&out, "Fallbacks: %zu\n", json_array_size(fallbacks));
   size_t i;
-  json_array_foreach(fallbacks, i, fallback) print(
-      &out, "  %s: %s\n", qopt_report_text(fallback, "op"), qopt_report_text(fallback, "reason"));
+  json_array_foreach(fallbacks, i, fallback)
+      print(&out, "  %s%s: %s\n", qopt_report_text(fallback, "op"), pass_of(fallback),
+            qopt_report_text(fallback, "reason"));
+
+  const json_t *cause;
+  json_array_foreach(json_object_get(report, "graph_breaks"), i, cause) {
+    if (json_is_string(cause))
+      print(&out, "Graph break, so PyTorch ran code that is not listed: %s\n",
+            json_string_value(cause));
+  }
 
   const json_t *slow;
   json_array_foreach(json_object_get(report, "slow_paths"), i, slow) {

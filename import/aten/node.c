@@ -193,6 +193,15 @@ bool aten_flag(aten_node *n, const char *name, bool fallback) {
   return aten_int(n, name, fallback) != 0;
 }
 
+bool aten_flag_at(aten_node *n, const char *name, int index) {
+  const char *tag;
+  const json_t *item = json_array_get(find(n, name, &tag), index);
+  const json_t *flag = json_is_object(item) ? json_object_get(item, "as_bool") : item;
+  if (!json_is_boolean(flag))
+    aten_reject(n, "entry %d of '%s' is not a flag", index, shown(name));
+  return json_is_true(flag);
+}
+
 const char *aten_string(aten_node *n, const char *name, const char *fallback) {
   const char *tag, *text = json_string_value(find(n, name, &tag));
   return text ? text : fallback;

@@ -94,6 +94,8 @@ aten_operand aten_argument_or(aten_node *n, const char *name, aten_operand fallb
 double aten_real(aten_node *n, const char *name, double fallback);
 int64_t aten_int(aten_node *n, const char *name, int64_t fallback);
 bool aten_flag(aten_node *n, const char *name, bool fallback);
+/// One entry of a list of flags.
+bool aten_flag_at(aten_node *n, const char *name, int index);
 const char *aten_string(aten_node *n, const char *name, const char *fallback);
 qopt_format aten_dtype(aten_node *n, const char *name, qopt_format fallback);
 

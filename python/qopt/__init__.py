@@ -30,20 +30,26 @@ __all__ = [
 
 
 def explain(
-    model: Callable[..., Any], *example_inputs: Any, dynamic: bool = False, **options: Any
+    model: Callable[..., Any],
+    *example_inputs: Any,
+    dynamic: bool = False,
+    backward: bool = False,
+    **options: Any,
 ) -> Report:
     """Compiles `model` as the torch.compile backend does, calls it once, and says what ran.
 
-    Gradients are off unless an example input requires them. Keywords are the backend's options, or
-    else go to the model. One from `from_pretrained` reports on the code that it runs anyway.
+    Gradients are off unless an example input requires them or `backward` is set; then the backward
+    pass runs too. Keywords are the backend's options, or else go to the model. One from
+    `from_pretrained` reports on the code that it runs anyway.
     """
     from qopt import backend
 
     keywords, options = split_keywords(model, options)
-    if explain_itself := getattr(getattr(model, "forward", None), "explain", None):
+    explain_itself = getattr(getattr(model, "forward", None), "explain", None)
+    if explain_itself and not backward:
         report: Report = explain_itself(example_inputs, keywords, options)
         return report
-    return backend.explain(model, example_inputs, dynamic, options, keywords)
+    return backend.explain(model, example_inputs, dynamic, options, keywords, backward)
 
 
 def clear_weight_cache() -> None:

@@ -11,7 +11,7 @@ import torch
 from functorch.compile import aot_module_simplified, make_boxed_func
 from torch.fx import GraphModule, Node
 
-from qopt._errors import UnsupportedError
+from qopt._errors import InvalidArgumentError, UnsupportedError
 from qopt._program import Options, Program
 from qopt._report import Report, merge
 from qopt._torch import one_hot, overlap, partition, private, public_route, sizes
@@ -212,12 +212,35 @@ def backend(
     return _compile(graph, example_inputs, options or {})
 
 
+def _run_backward(results: Any) -> bool:
+    """False if there is none. It changes no `grad`, and its zeros change no delayed scale."""
+    outputs = [y for y in private.tree_leaves(results) if getattr(y, "requires_grad", False)]
+    nodes = [y.grad_fn for y in outputs if y.grad_fn]
+    seen = set(nodes)
+    for node in nodes:
+        found = {source for source, _ in node.next_functions if source} - seen
+        nodes += found
+        seen |= found
+    leaves = [node.variable for node in nodes if hasattr(node, "variable")]
+    if leaves:
+        torch.autograd.grad(outputs, leaves, [*map(torch.zeros_like, outputs)], allow_unused=True)
+    return bool(leaves)
+
+
+def _of_backward(report: Report) -> Report:
+    fields = report.to_dict()
+    for entry in (*fields.get("kernels", ()), *fields["fallbacks"]):
+        entry["backward"] = True
+    return Report(json.dumps(fields))
+
+
 def explain(
     model: _Function,
     inputs: Sequence[Any],
     dynamic: bool,
     options: Mapping[str, Any],
     keywords: Mapping[str, Any] | None = None,
+    backward: bool = False,
 ) -> Report:
     """See qopt.explain."""
     reports: list[Report] = []
@@ -233,12 +256,19 @@ def explain(
         dynamic=dynamic,
         **isolation,
     )
-    keywords = keywords or {}
+    keywords, earlier_breaks = keywords or {}, private.graph_breaks()
     given = *inputs, *keywords.values()
     needs_gradients = any(getattr(each, "requires_grad", False) for each in given)
     with (
         torch.compiler.config.patch(limits),  # type: ignore[attr-defined]
-        torch.set_grad_enabled(needs_gradients and torch.is_grad_enabled()),
+        torch.set_grad_enabled(backward or (needs_gradients and torch.is_grad_enabled())),
     ):
-        compiled(*inputs, **keywords)
+        results = compiled(*inputs, **keywords)
+        count = len(reports)
+        has_run = torch.is_grad_enabled() and _run_backward(results)
+    if backward and not has_run:
+        raise InvalidArgumentError("backward is set, but no result of the model needs a gradient")
+    reports[count:] = map(_of_backward, reports[count:])
+    if breaks := [text.partition("\n")[0] for text in private.graph_breaks() - earlier_breaks]:
+        reports.append(Report(json.dumps({"graph_breaks": [*dict.fromkeys(breaks)]})))
     return merge(reports)

@@ -1,11 +1,15 @@
 """What the tests of autocast share."""
 
 import contextlib
+import os
 
 import torch
 
 import qopt
 from qopt import recipe
+
+IS_THOROUGH = bool(os.environ.get("QOPT_THOROUGH"))
+"""Whether tests of training take every combination, and not only a few."""
 
 RECIPES = {
     "current": recipe.Float8CurrentScaling(),
@@ -34,3 +38,18 @@ def step(function, layer, x, gradient, recipe=None, **region):
         y = function(x)
     y.backward(gradient)
     return y.detach(), x.grad, layer.weight.grad
+
+
+def tiny_llama(width=64, layers=1, heads=4, vocabulary=64):
+    """The same one each time."""
+    import transformers
+
+    torch.manual_seed(0)
+    config = transformers.LlamaConfig(
+        vocab_size=vocabulary,
+        hidden_size=width,
+        intermediate_size=width,
+        num_hidden_layers=layers,
+        num_attention_heads=heads,
+    )
+    return transformers.LlamaForCausalLM(config)

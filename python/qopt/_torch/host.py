@@ -91,6 +91,15 @@ def _as_traced(function: Callable[..., Any]) -> Callable[..., Any]:
     return run
 
 
+def _recomputed_attention(nodes: Collection[fx.Node]) -> dict[fx.Node, str]:
+    """A checkpoint must get the same bits twice, and the second time attention is PyTorch's."""
+    return {
+        node: "PyTorch recomputes it for the backward pass"
+        for node in nodes
+        if "recompute" in node.meta and "scaled_dot_product" in partition.name_of(node)
+    }
+
+
 class Host:
     def __init__(
         self, module: fx.GraphModule, options: Options, static: Collection[int], is_guarded: bool
@@ -104,6 +113,7 @@ class Host:
 
         builder = _Builder(graph)
         options, elsewhere = placement.place(nodes, options)
+        elsewhere = {**_recomputed_attention(nodes), **elsewhere}
         ours, reasons, pinned = partition.find_support(nodes, builder.hints, elsewhere)
         self.fallbacks = [serialize.fallback(it, reasons[it]) for it in nodes if it in reasons]
         if reasons and options.strict:

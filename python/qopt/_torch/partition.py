@@ -212,11 +212,15 @@ def _stages(nodes: Sequence[Node], ours: Collection[Node]) -> dict[Node, int]:
         latest[parity] = max(latest[parity], stages[node])
 
     # qopt's nodes wait for their first user, so that a dequantize stays with its matmul. They do
-    # not wait past a write, which may be to what they read.
-    last = latest[0]
+    # not wait past a write, which may be to what they read. A weight's gradient does not wait at
+    # all, since the backward pass would then keep the operands of every one to its end.
+    inputs = nodes[0].graph.find_nodes(op="placeholder") if nodes else []
+    last, is_backward = latest[0], any(each.name.startswith("tangents") for each in inputs)
     for node in reversed(nodes):
         if node in ours:
-            stage = min([last, *(stages.get(user, last) for user in node.users)])
+            is_result = [user.op for user in node.users] == ["output"]
+            users = [node] if is_result and is_backward else node.users
+            stage = min([last, *(stages.get(user, last) for user in users)])
             stages[node] = stage - stage % 2
         elif is_mutation(node):
             last = min(last, stages[node])

@@ -4,10 +4,11 @@ They are looked up at their first use, since some take a second to import. Short
 only in the tested range of versions. The other names have no public equivalent.
 """
 
+import collections
 import contextlib
 import functools
 import pkgutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -41,8 +42,19 @@ _NEEDED_TO_COMPILE = {
 }
 _OTHERS = {
     "DisableTorchFunctionSubclass": "torch._C:DisableTorchFunctionSubclass",
+    "no_torch_function": "torch._C:_disabled_torch_function_impl",
     "tree_leaves": "torch.utils._pytree:tree_leaves",
     "tree_map": "torch.utils._pytree:tree_map",
+    "with_side_effects": (
+        "torch._dynamo.utils:_disable_side_effect_safety_checks_for_current_subtracer"
+    ),
+    "without_top_mode": "torch.utils._python_dispatch:_pop_mode_temporarily",
+}
+# Functions that have no hook, each as its holder and its name there.
+_WRAPPED = {
+    "checkpoint_hook": ("torch.utils.checkpoint", "_checkpoint_hook"),
+    "load_model_state_dict": ("torch.distributed.checkpoint.state_dict", "_load_model_state_dict"),
+    "set_up_planner": ("torch.distributed.checkpoint:DefaultLoadPlanner", "set_up_planner"),
 }
 # The functions below spell these out, so they are only looked for.
 _ATTRIBUTES = (
@@ -159,6 +171,14 @@ def aot_metadata() -> Any:
     return _find("TracingContext").get().fw_metadata
 
 
+def graph_breaks() -> collections.Counter[str]:
+    """How often Dynamo has stopped tracing so far, by its message."""
+    counters: dict[str, collections.Counter[str]] = pkgutil.resolve_name(
+        "torch._dynamo.utils:counters"
+    )
+    return counters["graph_break"] + counters["unimplemented"]
+
+
 def guards_of(exported: Any) -> list[str]:
     """The conditions that an exported program recorded, as Python."""
     guards: list[str] = exported._guards_code
@@ -204,3 +224,69 @@ def pass_for_parameter(tensor: Any) -> None:
 def scaled_mm(*operands: Tensor, out_dtype: torch.dtype) -> Tensor:
     a, b, scale_a, scale_b = operands
     return torch._scaled_mm(a, b, scale_a, scale_b, out_dtype=out_dtype)
+
+
+# ---- Training ----
+
+
+def wrap(name: str, wrapper: Callable[..., Any]) -> None:
+    """Has PyTorch call `wrapper(function, ...)` wherever it would call `function(...)`."""
+    place, attribute = _WRAPPED[name]
+    holder = pkgutil.resolve_name(place)
+    function = getattr(holder, attribute)
+    setattr(holder, attribute, lambda *args, **kwargs: wrapper(function, *args, **kwargs))
+
+
+def is_in_backward() -> bool:
+    return torch._C._current_graph_task_id() != -1
+
+
+def checkpoint_mode() -> tuple[Any, bool]:
+    """The innermost dispatch mode if it is a checkpoint's, and whether that is recomputing."""
+    mode = torch.utils._python_dispatch._get_current_dispatch_mode()
+    kinds = torch.utils.checkpoint
+    is_recomputing = isinstance(mode, kinds._CachedTorchDispatchMode)
+    is_checkpoint = is_recomputing or isinstance(mode, kinds._CachingTorchDispatchMode)
+    return mode if is_checkpoint else None, is_recomputing
+
+
+def plain_name(model: nn.Module, name: str) -> str:
+    """An attribute's dotted name without the wrappers on its way, such as DDP and torch.compile."""
+    from torch.distributed.checkpoint.state_dict import _get_fqns
+
+    return next(iter(_get_fqns(model, name)))
+
+
+def has_versions(state_dict: Mapping[str, Any]) -> bool:
+    return hasattr(state_dict, "_metadata")
+
+
+def local_tensor(distributed: Any) -> Tensor:
+    """The very object that a DTensor holds, where `to_local` may give a view of it."""
+    local: Tensor = distributed._local_tensor
+    return local
+
+
+def wrapper_tensor(cls: type, shape: Any, dtype: torch.dtype, device: torch.device) -> Any:
+    """A tensor of that subclass without storage."""
+    return Tensor._make_wrapper_subclass(cls, shape, dtype=dtype, device=device)
+
+
+def convert_op() -> Any:
+    """The operator behind `Tensor.to`."""
+    return torch.ops.aten._to_copy.default
+
+
+def has_fsdp_run(module: Any) -> bool:
+    return module._get_fsdp_state()._is_root is not None
+
+
+def activate_experts(experts: Any, x: Tensor) -> Any:
+    """What transformers' experts do between their two products."""
+    return experts._apply_gate(x) if experts.has_gate else experts.act_fn(x)
+
+
+def finish_experts(experts: Any, y: Tensor, indices: Tensor) -> Any:
+    """What transformers' experts do after their second product, to rows with these indices."""
+    has_norm = getattr(experts, "has_post_expert_norm", False)
+    return experts._apply_post_expert_norm(y, indices) if has_norm else y
