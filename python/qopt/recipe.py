@@ -52,7 +52,7 @@ def _require(condition: bool, message: str) -> None:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Recipe:
-    fp8_format: Format = Format.HYBRID
+    fp8_format = Format.HYBRID  # Each recipe has this field, at Transformer Engine's position.
     fp8_dpa: bool = False
     fp8_mha: bool = False
     backward_override: str | None = None
@@ -105,24 +105,30 @@ class Recipe:
         raise NotImplementedError
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class Float8CurrentScaling(Recipe):
     """One scale for each tensor, from its own amax. It is the default."""
 
     use_power_2_scales: bool = False
+    fp8_format: Format = Format.HYBRID
+    _: dataclasses.KW_ONLY
+    reduce_amax: bool = False
+    """Whether inputs and gradients take the largest amax among data-parallel ranks."""
 
     def _quantizer(self, tensor_type: str) -> Quantizer:
         return quantizers.Float8CurrentScalingQuantizer(
-            self._fp8_dtype(tensor_type), force_pow_2_scales=self.use_power_2_scales
+            self._fp8_dtype(tensor_type),
+            force_pow_2_scales=self.use_power_2_scales,
+            with_amax_reduction=self.reduce_amax and tensor_type != "weight",
         )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class Float8BlockScaling(Recipe):
     """Scales for blocks of 1 × 128, or of 128 × 128 where the dim is 2."""
 
-    fp8_format: Format = Format.E4M3
     use_f32_scales: bool = False
+    fp8_format: Format = Format.E4M3
     x_block_scaling_dim: int = 1
     w_block_scaling_dim: int = 2
     grad_block_scaling_dim: int = 1
@@ -147,12 +153,13 @@ class Float8BlockScaling(Recipe):
         )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class MXFP8BlockScaling(Recipe):
     """A power of two for each 32 elements. `margin` has no effect."""
 
-    fp8_format: Format = Format.E4M3
     margin: int = 0
+    fp8_format: Format = Format.E4M3
+    _: dataclasses.KW_ONLY
     enable_2d_quantization: bool = False
 
     def _quantizer(self, tensor_type: str) -> Quantizer:
@@ -162,18 +169,21 @@ class MXFP8BlockScaling(Recipe):
         )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class NVFP4BlockScaling(Recipe):
     """4 bits: square blocks for weights, rotation for wgrad, and stochastic gradients."""
 
-    fp4_format: Format = Format.E2M1
-    fp8_format: Format = Format.E4M3
     disable_rht: bool = False
     disable_stochastic_rounding: bool = False
     disable_2d_quantization: bool = False
+    _: dataclasses.KW_ONLY
+    fp4_format: Format = Format.E2M1
+    fp8_format: Format = Format.E4M3
     row_scaled_activation: bool = False
     nvfp4_4over6: str = "none"
     seed: int = 0
+    reduce_amax: bool = False
+    """Whether inputs and gradients take the largest amax among data-parallel ranks."""
 
     def _check(self) -> None:
         super()._check()
@@ -190,6 +200,7 @@ class NVFP4BlockScaling(Recipe):
             return quantizers.NVFP4Quantizer(with_2d_quantization=not self.disable_2d_quantization)
         is_stochastic = tensor_type == "grad_output" and not self.disable_stochastic_rounding
         return quantizers.NVFP4Quantizer(
+            with_amax_reduction=self.reduce_amax,
             with_rht=not self.disable_rht,
             with_post_rht_amax=not self.disable_rht,
             stochastic_rounding=is_stochastic,
@@ -197,11 +208,12 @@ class NVFP4BlockScaling(Recipe):
         )
 
 
-@dataclasses.dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True)
 class DelayedScaling(Recipe):
     """One scale for each tensor, from the amaxes of earlier steps. Each layer holds its own."""
 
     margin: int = 0
+    fp8_format: Format = Format.HYBRID
     amax_history_len: int = 1024
     amax_compute_algo: str | Callable[[torch.Tensor], torch.Tensor] = "max"
     scaling_factor_compute_algo: Callable[..., torch.Tensor] | None = None
@@ -243,6 +255,7 @@ class CustomRecipe(Recipe):
     """
 
     qfactory: Callable[[QuantizerRole], Any]
+    fp8_format: Format = Format.HYBRID
 
     def _check(self) -> None:
         super()._check()

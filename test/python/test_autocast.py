@@ -293,6 +293,7 @@ def test_a_module_follows_its_callers_recipe(tmp_path):
         module(x)
 
 
+@pytest.mark.filterwarnings("ignore:calibrating=True recorded nothing")
 def test_failures_restore_the_state():
     layer = qopt.Linear(8, 8)
     region = qopt.autocast(enabled=False, calibrating=True)

@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from qopt._errors import InvalidArgumentError
-from qopt._torch import private, progress, record
+from qopt._torch import private, progress, record, sharding
 from qopt._torch.calibration.jobs import Job
 from qopt._torch.calibration.request import Request
 from qopt._torch.checkpoints import kept, saving
@@ -19,6 +19,16 @@ from qopt._torch.inference import QuantizedLayer, QuantizedLinear, quantized_emb
 from qopt._torch.linear import AutocastLayer, Linear
 from qopt._torch.quantized import WIDE_DTYPES, QuantizedTensor, Quantizer
 from qopt._torch.selection import Filter, Selection, is_conv1d, matrix_of
+from qopt._torch.training import RecipeLayer
+from qopt._torch.training_experts import convert_experts, is_experts
+
+
+def _takes_experts(filter_fn: Filter, layer: Any, name: str) -> bool:
+    """Filters are written for nn.Linear, so the experts get the sizes of their last product."""
+    sizes = layer.down_proj.shape[1:]
+    inputs, outputs = sizes if getattr(layer, "is_transposed", True) else sizes[::-1]
+    vars(layer).update(in_features=inputs, out_features=outputs)
+    return filter_fn(layer, name)
 
 
 def convert_(model: nn.Module, *, filter_fn: Filter | None = None) -> nn.Module:
@@ -36,13 +46,23 @@ def convert_(model: nn.Module, *, filter_fn: Filter | None = None) -> nn.Module:
             layer.__class__ = Conv1D
         else:
             layer.__class__ = Linear
-        layer._add_state(name)
-    layers = [layer for layer in model.modules() if isinstance(layer, AutocastLayer)]
+        layer._set_up_linear(name)
+    for name, layer in model.named_modules():
+        if not is_experts(layer) or isinstance(layer, RecipeLayer):
+            continue
+        if "forward" in vars(layer):
+            selection.reasons[name] = "the layer's forward has been replaced"
+        elif filter_fn is None or _takes_experts(filter_fn, layer, name):
+            convert_experts(layer, name)
+            selection.layers[name] = layer
+        else:
+            selection.reasons[name] = "filter_fn declined it"
+    layers = [layer for layer in model.modules() if isinstance(layer, RecipeLayer)]
     selection.report("convert_", [weight for layer in layers for weight in layer.parameters()])
     return model
 
 
-def _check_layers(selection: Selection) -> None:
+def _check_layers(model: nn.Module, selection: Selection) -> None:
     for name, layer in list(selection.layers.items()):
         if not {"weight", "bias"} <= private.parameters_of(layer).keys():
             raise InvalidArgumentError(
@@ -50,7 +70,8 @@ def _check_layers(selection: Selection) -> None:
                 "does. Make that permanent first, as with torch.nn.utils.prune.remove"
             )
         weight = layer.weight
-        if type(weight).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        is_subclass = type(weight).__torch_dispatch__ is not Tensor.__torch_dispatch__
+        if is_subclass and not sharding.is_tensor_parallel(model, layer):
             selection.leave_out(name, f"its weight is a {type(weight).__name__}")
         elif weight.dtype not in WIDE_DTYPES or weight.is_meta:
             raise InvalidArgumentError(
@@ -62,6 +83,8 @@ def _tied_groups(model: nn.Module, selection: Selection) -> list[list[Any]]:
     """The layers to quantize, by the matrix that they hold. Embeddings go where they are tied."""
 
     def identity(layer: Any) -> tuple[Any, ...]:
+        if sharding.is_distributed(layer.weight):  # It has no address.
+            return (id(layer.weight),)
         matrix = matrix_of(layer)
         return matrix.device, matrix.data_ptr(), matrix.dtype, matrix.shape, matrix.stride()
 
@@ -166,7 +189,10 @@ def quantize_layers(
 ) -> Selection:
     """Does the work of `quantize_`. Uncalibrated codes come from `entry` if it has them."""
     selection = Selection(model, filter_fn)
-    _check_layers(selection)
+    _check_layers(model, selection)
+    weights = (layer.weight for layer in selection.layers.values())
+    if request.batches and any(map(sharding.is_distributed, weights)):
+        raise InvalidArgumentError("calibrate a model first, and then shard it with qopt.parallel")
     names = {layer: name for name, layer in selection.layers.items()}
     jobs = [
         Job(names[group[0]], group, request.descriptors, request.is_searched)
@@ -178,7 +204,8 @@ def quantize_layers(
         request.calibrate(model, jobs, _install)
     else:
         for job in progress.each(jobs, "quantizing"):
-            round_plainly(job, entry)
+            with sharding.naming(job.name):
+                round_plainly(job, entry)
     return selection
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from qopt._errors import InvalidArgumentError
 from qopt._torch import ops
+from qopt._torch.once import once
 from qopt._torch.quantized import (
     QuantizedTensor,
     Quantizer,
@@ -70,6 +71,25 @@ def _make_room(identity: int, length: int) -> None:
         state.load(state.data, length)
 
 
+def _read(data: Tensor, settings: float, length: int) -> tuple[Tensor, Tensor]:
+    is_ours = data[:1] == settings
+    return torch.where(is_ours, data[1:2], 1.0), torch.where(is_ours, data[2 : 2 + length], 0.0)
+
+
+def _write(data: Tensor, settings: float, length: int, scale: Tensor, *history: Tensor) -> None:
+    parts = torch.full_like(scale, settings), scale, *history, data[2 + length :]
+    data.copy_(torch.cat([part for part in parts if part.shape[0]]))
+
+
+@once
+def _record(data: Tensor, settings: float, length: int, amax: Tensor, replaces: bool) -> Tensor:
+    """Notes an amax of the current step. Returns the scale."""
+    scale, history = _read(data, settings, length)
+    latest = amax.view(1) if replaces else torch.maximum(history[:1], amax)
+    _write(data, settings, length, scale, latest, history[1:])
+    return scale
+
+
 class DelayedQuantizer(Quantizer):
     """A state under a recipe's settings. Other settings than before start the state afresh."""
 
@@ -77,7 +97,7 @@ class DelayedQuantizer(Quantizer):
         self, state: ScalingState, recipe: DelayedScaling, tensor_type: str, group: Any
     ) -> None:
         self.state, self.recipe, self.group = state, recipe, group
-        self._descriptor = recipe._descriptor(tensor_type)
+        self.descriptor = recipe._descriptor(tensor_type)
         self._largest = fp8_format(recipe._fp8_dtype(tensor_type))[1]
         self.is_forward = tensor_type != "grad_output"
         self._length, self._margin = map(int, recipe._quantizers[0].split())
@@ -85,21 +105,20 @@ class DelayedQuantizer(Quantizer):
         if self._length > _USUAL_HISTORY:
             _make_room(id(state), self._length)
 
-    def _read(self) -> tuple[Tensor, Tensor]:
-        data = self.state.data
-        is_ours = data[:1] == self._settings
-        return torch.where(is_ours, data[1:2], 1.0), torch.where(
-            is_ours, data[2 : 2 + self._length], 0.0
-        )
+    def read(self) -> tuple[Tensor, Tensor]:
+        """The scale and the history."""
+        return _read(self.state.data, self._settings, self._length)
 
-    def _write(self, scale: Tensor, *history: Tensor) -> None:
-        data = self.state.data
-        parts = torch.full_like(scale, self._settings), scale, *history, data[2 + self._length :]
-        data.copy_(torch.cat([part for part in parts if part.shape[0]]))
+    def fits_state(self) -> bool:
+        """Whether the state is unused, or was gathered under these settings."""
+        return self.state.data[0].item() in (0, self._settings)
+
+    def _note(self, x: Tensor, replaces: bool) -> Tensor:
+        amax = ops.amax(x, self.descriptor, False)
+        return _record(self.state.data, self._settings, self._length, amax, replaces)
 
     def calibrate(self, x: Tensor) -> None:
-        scale, history = self._read()
-        self._write(scale, ops.amax(x, self._descriptor, False).view(1), history[1:])
+        self._note(x, replaces=True)
 
     def copies(
         self,
@@ -111,11 +130,7 @@ class DelayedQuantizer(Quantizer):
     ) -> tuple[QuantizedTensor | None, QuantizedTensor | None]:
         if not rowwise and not columnwise:
             return None, None
-        scale, history = self._read()
-        copy = QuantizedTensor.of(x, self._descriptor, False, scale)
-        self._write(
-            scale, torch.maximum(history[:1], ops.amax(x, self._descriptor, False)), history[1:]
-        )
+        copy = QuantizedTensor.of(x, self.descriptor, False, self._note(x, replaces=False))
         return copy if rowwise else None, as_columnwise(copy) if columnwise else None
 
     def _next_scale(self, scale: Tensor, history: Tensor) -> Tensor:
@@ -134,7 +149,7 @@ class DelayedQuantizer(Quantizer):
 
     def advance(self, latest: Tensor) -> None:
         """Ends a step whose amax was `latest`."""
-        scale, history = self._read()
+        scale, history = self.read()
         history = torch.cat([latest, history[1:]])
         fresh = self._next_scale(scale, history)
         rotated = torch.cat([torch.zeros_like(latest), history[2:], latest])[: self._length]
@@ -145,7 +160,7 @@ class DelayedQuantizer(Quantizer):
                 torch.where(latest > 0, fresh, scale),
                 torch.where(latest > 0, rotated, history),
             )
-        self._write(fresh, rotated)
+        _write(self.state.data, self._settings, self._length, fresh, rotated)
 
 
 def end_step(quantizers: Sequence[DelayedQuantizer]) -> None:
@@ -159,7 +174,7 @@ def end_step(quantizers: Sequence[DelayedQuantizer]) -> None:
                 each.group is first.group and each.recipe.reduce_amax == first.recipe.reduce_amax
             )
             (together if is_alike else rest).append(each)
-        latest = torch.cat([each._read()[1][:1] for each in together])
+        latest = torch.cat([each.read()[1][:1] for each in together])
         if first.recipe.reduce_amax:
             latest = largest_among_ranks(latest, first.group)
         for i, each in enumerate(together):

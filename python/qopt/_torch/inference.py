@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from qopt import _descriptors
 from qopt._errors import UnsupportedError
-from qopt._torch import private, record
+from qopt._torch import private, record, sharding
 from qopt._torch.calibration import rounding
 from qopt._torch.layer import AlwaysCalled, each_sequence, under_torch_autocast
 from qopt._torch.quantized import QuantizedTensor, Quantizer, as_input, product
@@ -49,7 +49,9 @@ class QuantizedLayer(nn.Module):
         """Dequantized anew each time, for code that reads a layer's weight itself."""
         values = self._values(self._dtype)
         values = values.T if self._is_transposed else values
-        return values if torch.compiler.is_compiling() else ReadOnlyWeight.of(values)
+        if torch.compiler.is_compiling() or sharding.is_distributed(values):
+            return values
+        return ReadOnlyWeight.of(values)
 
     def __setattr__(self, name: str, value: Any) -> None:
         """Tying a weight again changes nothing, and so it is the one assignment that is allowed."""

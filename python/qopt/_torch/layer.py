@@ -23,7 +23,7 @@ class AlwaysCalled(nn.Module):
         private.forward_pre_hooks(self)[_HOOK_KEY] = _keep_called
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        nn.Module.__setstate__(self, state)
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
         self._add_hook()  # Pickles from qopt 0.1.0 lack it.
 
 

@@ -1,11 +1,13 @@
 """A matrix that is to be quantized, with the layers that hold it."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from qopt._torch import sharding
 from qopt._torch.calibration import rounding
 from qopt._torch.calibration.statistics import Feedback
 from qopt._torch.quantized import QuantizedTensor
@@ -28,5 +30,6 @@ class Job:
     def rounded(self, feedback: Feedback | None = None) -> QuantizedTensor:
         descriptor = self.descriptors[0]
         if (feedback or self.is_searched) and rounding.can_search(descriptor):
-            return rounding.searched(self.matrix(), descriptor, feedback)
+            search = functools.partial(rounding.searched, descriptor=descriptor, feedback=feedback)
+            return sharding.quantized_whole(self.matrix(), search)
         return QuantizedTensor.of(self.matrix().contiguous(), descriptor, False)
