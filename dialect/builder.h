@@ -106,7 +106,7 @@ MlirValue qopt_scatter(qopt_builder *b, MlirValue target, MlirValue indices, Mli
 
 // ---- Reductions ----
 
-/// In i64, f32 or f64.
+/// The running sums along an axis of i64, f32 or f64.
 MlirValue qopt_cumsum(qopt_builder *b, MlirValue x, int axis);
 /// The result keeps the rank. A sum of floats must be in f32 or f64.
 MlirValue qopt_reduce(qopt_builder *b, qopt_reduce_kind kind, MlirValue x, qopt_block block);

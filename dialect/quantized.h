@@ -27,7 +27,7 @@ typedef enum qopt_role {
 qopt_quantized qopt_quantized_of(MlirOperation op, qopt_role role);
 /// The name of the attribute that holds that operand's quantizer.
 const char *qopt_quantizer_attr_name(MlirOperation op, qopt_role role);
-/// Of a scale, quantize or dequantize.
+/// The quantizer of a scale, quantize or dequantize op.
 qopt_quantizer qopt_quantizer_of(MlirOperation op);
 
 // The builders reshape scales and zero points to the blocks' grid, and fill in the fields that the

@@ -54,7 +54,7 @@ MlirValue qopt_convolve(qopt_builder *b, MlirValue x, MlirValue weight, MlirValu
 typedef struct qopt_pooling {
   qopt_window window;
   bool rounds_up;      ///< `ceil_mode`. It needs static lengths.
-  bool counts_padding; ///< In the divisor of an average.
+  bool counts_padding; ///< An average's divisor includes the padding.
   int64_t divisor;     ///< Replaces that divisor, unless it is 0.
 } qopt_pooling;
 

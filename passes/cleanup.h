@@ -8,5 +8,5 @@
 bool qopt_is_pure(MlirOperation op);
 
 void qopt_remove_dead_ops(MlirBlock block);
-/// Returns whether it merged any.
+/// Merges equal ops, and returns whether there were any.
 bool qopt_merge_equal_ops(MlirBlock block);

@@ -23,7 +23,7 @@ typedef struct binding {
 struct driver {
   qopt_context *context;
   const qopt_patterns *const *sets;
-  MlirLocation loc; ///< Of the root being rewritten.
+  MlirLocation loc; ///< The location of the root that is being rewritten.
   binding *bindings;
 };
 

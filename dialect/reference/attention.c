@@ -17,7 +17,7 @@ typedef struct attention {
   const qopt_array *query, *mask;
   input key, value;
   int64_t keys, depth, width;
-  double *weights; ///< Of one query.
+  double *weights; ///< One query's softmax over the keys.
 } attention;
 
 static input input_of(const qopt_evaluation *e, qopt_attention_input from) {

@@ -72,7 +72,7 @@ MlirValue *aten_values(aten_node *n, const char *name, bool allow_none, int *cou
 /// A tensor or a Python number, as most elementwise operators accept.
 typedef struct aten_operand {
   MlirValue tensor;   ///< Null for a number.
-  qopt_format format; ///< Of a number: bool, i64 or f64.
+  qopt_format format; ///< A number's type: bool, i64 or f64.
   double real;        ///< NaN for a dynamic size.
   int64_t integer;    ///< A qopt_dim if `is_dynamic`.
   bool is_dynamic;

@@ -302,7 +302,7 @@ static MlirValue gather(qopt_builder *b, MlirOperation op) {
 
 // ---- Sums ----
 
-/// Of whole axes.
+/// Exports a reduction over whole axes.
 static MlirValue reduce(qopt_builder *b, MlirOperation op) {
   static const char *const combiners[][3] = {
       [QOPT_SUM] = {"arith.addi", "arith.addf"},

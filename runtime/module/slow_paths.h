@@ -15,5 +15,5 @@ void qopt_note_slow_path(const qopt_matmul *matmul, qopt_slow_cause cause);
 
 /// The module's report with what has been noted so far. It lives as long as the module.
 const char *qopt_report_with_slow_paths(const qopt_module *module);
-/// For a module that is being unloaded.
+/// Drops the notes of a module that is being unloaded.
 void qopt_forget_slow_paths(const qopt_module *module);

@@ -17,7 +17,7 @@ typedef struct matrix {
   const qopt_codec *codec;
   const char *data;
   int64_t row_bytes, columns;
-  int64_t vectors; ///< That a row takes as f32.
+  int64_t vectors; ///< How many vectors a row takes as f32.
   float scale, zero_point;
 } matrix;
 
@@ -40,7 +40,7 @@ typedef struct block {
 typedef struct tile {
   int64_t first;
   int count;       ///< Up to the last key that some row sees; 0 if there is none.
-  bool hides_some; ///< Of those keys, from some row.
+  bool hides_some; ///< Some row does not see one of those keys.
   bool has_bias;   ///< The mask has numbers other than 0 and -Inf.
   uint64_t visible[BLOCK_ROWS];
 } tile;

@@ -11,7 +11,7 @@ typedef struct qopt_image {
   int64_t image_bytes;          ///< From one image of the batch to the next,
   int64_t place_bytes[2];       ///< from a window to the next one down and across,
   int64_t tap_bytes[2];         ///< and from a tap likewise.
-  qopt_image_outliers outliers; ///< If its plan splits it.
+  qopt_image_outliers outliers; ///< Only a plan that splits the image lists them.
   bool is_unusual; ///< Its values are out of the range in which sums may be scaled afterwards.
 } qopt_image;
 

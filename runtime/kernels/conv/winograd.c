@@ -97,7 +97,7 @@ typedef struct convolution {
   qopt_packed_layout layout;
   qopt_image image; ///< Without padding.
   tiling tiling;
-  int64_t words, chunks; ///< Of one pixel's channels.
+  int64_t words, chunks; ///< How many one pixel's channels fill.
   float row_scales[BATCH_ROWS];
   atomic_bool lacks_memory;
 } convolution;

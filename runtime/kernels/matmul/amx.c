@@ -8,7 +8,7 @@
 
 _Static_assert(QOPT_ONEDNN_COLUMNS - QOPT_STRIP == 0, "oneDNN multiplies whole strips");
 
-/// For bf16 and for bytes.
+/// The bridge that multiplies bf16, and the one that multiplies bytes. Either may be NULL.
 static const qopt_onednn_bridge *bridges[2];
 
 static bool cpu_has_amx(void) {

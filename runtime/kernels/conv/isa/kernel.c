@@ -14,7 +14,7 @@ typedef struct scratch {
   /// [point][step][VECTORS], with a spare step so that the points fall in different cache sets.
   u32v filters[POINTS * (STEPS + 1) * VECTORS];
   u32v sums[POINTS][MAX_GROUP][VECTORS];
-  u32v corrections[VECTORS]; ///< For the zero point.
+  u32v corrections[VECTORS]; ///< What the image's zero point adds to the sums.
 } scratch;
 
 INLINE i16v signed_bytes(u32v words, bool is_odd) {
