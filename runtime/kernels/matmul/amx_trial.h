@@ -1,4 +1,4 @@
-// The AMX path has never run on AMX, so each process tries it against qopt's own kernel first.
+// Few machines can test the AMX path, so each process tries it against qopt's own kernel first.
 #pragma once
 
 #include "runtime/onednn/bridge.h"
