@@ -58,7 +58,9 @@ class Clock:
 
 def through_generate(model: Any, batch: int, prompt: int) -> tuple[float, float]:
     clock, tokens = Clock(), torch.randint(1000, (batch, prompt))
-    model.generate(tokens, max_new_tokens=NEW_TOKENS, streamer=clock, pad_token_id=1000)
+    model.generate(
+        tokens, max_new_tokens=NEW_TOKENS, streamer=clock, pad_token_id=1000, eos_token_id=None
+    )
     return clock.speeds(batch, prompt)
 
 

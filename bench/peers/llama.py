@@ -1,4 +1,4 @@
-"""llama.cpp on the same Llama weights, with matrices in Q4_0."""
+"""llama.cpp on the same Llama weights, with matrices in Q4_0 by default."""
 
 import ctypes
 import importlib.util
@@ -42,7 +42,11 @@ NAMES = {
 
 
 def write_model(
-    path: Path, fields: Mapping[str, float], weights: Mapping[str, Any], output_type: str
+    path: Path,
+    fields: Mapping[str, float],
+    weights: Mapping[str, Any],
+    output_type: str,
+    layer_type: str = "q4_0",
 ) -> None:
     """`fields` are GGUF's, without "llama.". `weights` are tensors with transformers' names."""
     package = importlib.util.find_spec("llama_cpp")
@@ -62,7 +66,7 @@ def write_model(
     half = int(fields["rope.dimension_count"]) // 2
     for name, wide in weights.items():
         weight = wide.float().numpy()
-        matrix_type = "q4_0" if ".layers." in name else output_type
+        matrix_type = layer_type if ".layers." in name else output_type
         rows, columns = np.atleast_2d(weight).shape
         if "q_proj" in name or "k_proj" in name:  # It rotates neighbours, not halves.
             weight = weight.reshape(-1, 2, half, columns).swapaxes(1, 2)
@@ -83,7 +87,9 @@ def write_model(
         raise OSError(f"cannot write {path}")
 
 
-def write_llama(path: Path, model: Any, output_type: str = "q4_0") -> None:
+def write_llama(
+    path: Path, model: Any, output_type: str = "q4_0", layer_type: str = "q4_0"
+) -> None:
     """`output_type` is for the output layer and the embedding."""
     config = model.config
     fields = {
@@ -98,11 +104,16 @@ def write_llama(path: Path, model: Any, output_type: str = "q4_0") -> None:
         "rope.dimension_count": config.head_dim,
         "rope.freq_base": float(config.rope_parameters["rope_theta"]),
     }
-    write_model(path, fields, model.state_dict(), output_type)
+    write_model(path, fields, model.state_dict(), output_type, layer_type)
 
 
-def reader(path: Path, length: int) -> Callable[[Sequence[int], int, int], Any]:
-    """What reads `tokens[begin:end]` into a cache of that length, and points at the logits."""
+def reader(
+    path: Path, length: int, has_all_logits: bool = False
+) -> Callable[[Sequence[int], int, int], Any]:
+    """What reads `tokens[begin:end]` into a cache of that length, and points at the logits.
+
+    Those are the last token's, or with `has_all_logits` a row for each token.
+    """
     import llama_cpp as llama
 
     llama.llama_log_set(ctypes.cast(IGNORE_LOG, llama.llama_log_callback), ctypes.c_void_p())
@@ -117,10 +128,13 @@ def reader(path: Path, length: int) -> Callable[[Sequence[int], int, int], Any]:
 
     def read(tokens: Sequence[int], begin: int, end: int) -> Any:
         llama.llama_memory_seq_rm(memory, 0, begin, -1)
-        batch = (llama.llama_token * (end - begin))(*tokens[begin:end])
-        if llama.llama_decode(context, llama.llama_batch_get_one(batch, len(batch))):
+        new_tokens = (llama.llama_token * (end - begin))(*tokens[begin:end])
+        batch = llama.llama_batch_get_one(new_tokens, len(new_tokens))
+        if has_all_logits:
+            batch.logits = (ctypes.c_int8 * len(new_tokens))(*[1] * len(new_tokens))
+        if llama.llama_decode(context, batch):
             raise RuntimeError("llama.cpp failed to decode")
-        return llama.llama_get_logits_ith(context, -1)
+        return llama.llama_get_logits_ith(context, 0 if has_all_logits else -1)
 
     return read
 
