@@ -102,6 +102,18 @@ AT(qopt_linear_call, batch_rank, 27);
 AT(qopt_linear_call, batch, 28);
 SIZE(qopt_linear_call, 29);
 
+AT(qopt_experts_call, matmul, 0);
+AT(qopt_experts_call, experts, 13);
+AT(qopt_experts_call, rows, 18);
+AT(qopt_experts_call, choices_per_row, 19);
+AT(qopt_experts_call, choices, 20);
+AT(qopt_experts_call, a, 21);
+AT(qopt_experts_call, w, 26);
+AT(qopt_experts_call, packed, 31);
+AT(qopt_experts_call, interleaves, 32);
+AT(qopt_experts_call, result, 33);
+SIZE(qopt_experts_call, 37);
+
 AT(struct qopt_conv_axis, size, 0);
 AT(struct qopt_conv_axis, stride, 1);
 AT(struct qopt_conv_axis, dilation, 2);

@@ -163,6 +163,30 @@ typedef struct qopt_linear_call {
 
 QOPT_API QOPT_MUST_USE qopt_status qopt_linear_run(const qopt_linear_call *call);
 
+// ---- Experts ----
+
+/// A product that interleaves takes this many columns from each half of its weights in turn.
+enum { QOPT_INTERLEAVED_COLUMNS = 32 };
+
+/// Row r * choices_per_row + c of the result is row r of `a` times the expert that it chose c-th.
+typedef struct qopt_experts_call {
+  qopt_matmul matmul;      ///< Of one expert.
+  qopt_batch_axis experts; ///< Their number, and the strides of `w` from one to the next.
+  int64_t rows, choices_per_row;
+  const int64_t *choices;
+  qopt_matmul_data a; ///< Its codes are dense.
+  qopt_matmul_data w;
+  /// If not NULL, it stands in for `w`. Each expert is packed alone, and starts on 64 bytes.
+  const void *packed;
+  int64_t interleaves; ///< If nonzero, n is a multiple of 128.
+  qopt_segment result; ///< It gets one row at a time.
+} qopt_experts_call;
+
+/// A row's bits depend on no other row, nor on how many there are. The weights of an expert that no
+/// row chose are not read. A choice out of range is QOPT_INVALID_ARGUMENT, and nothing is
+/// delivered.
+QOPT_API QOPT_MUST_USE qopt_status qopt_experts_run(const qopt_experts_call *call);
+
 // ---- Convolution ----
 
 /// Each pixel's channels are padded to a multiple of this, so that it starts on a word of weights.

@@ -24,8 +24,9 @@ typedef enum qopt_workspace_kind {
   QOPT_WORKSPACE_CALL = 0, ///< The tensors between a call's kernels.
   QOPT_WORKSPACE_SHARED,   ///< What one runtime kernel shares with its workers.
   QOPT_WORKSPACE_WORKER,   ///< What one of those workers keeps to itself.
-  QOPT_WORKSPACE_IMAGE,    ///< A convolution's padded input, which a matmul may then read.
+  QOPT_WORKSPACE_IMAGE,    ///< A padded image or an expert's rows, which a matmul may then read.
   QOPT_WORKSPACE_SECTIONS, ///< The partial sums of a kernel whose threads share one sum.
+  QOPT_WORKSPACE_ROUTES,   ///< The rows that chose each expert.
   QOPT_WORKSPACE_COUNT
 } qopt_workspace_kind;
 

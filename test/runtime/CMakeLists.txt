@@ -51,6 +51,7 @@ else() # Arm's higher levels have none of these regimes.
 endif()
 qopt_runtime_test(attention EACH_ISA)
 qopt_runtime_test(bag EACH_ISA)
+qopt_runtime_test(experts EACH_ISA SOURCES matmul_support.c)
 qopt_runtime_test(autocast)
 qopt_runtime_test(team)
 qopt_runtime_test(call)

@@ -7,6 +7,7 @@
 // CHECK-DAG: qopt_call_workspace@@QOPT_ABI_1
 // CHECK-DAG: qopt_conv_run@@QOPT_ABI_1
 // CHECK-DAG: qopt_cumsum_run@@QOPT_ABI_1
+// CHECK-DAG: qopt_experts_run@@QOPT_ABI_1
 // CHECK-DAG: qopt_fail_range@@QOPT_ABI_1
 // CHECK-DAG: qopt_fail_requirement@@QOPT_ABI_1
 // CHECK-DAG: qopt_fail_too_large@@QOPT_ABI_1

@@ -25,6 +25,7 @@ enum {
   QOPT_GRANULE = 32,             ///< In bytes. The runs of a split image are made of these.
   QOPT_BYTES_PER_OUTLIER = 2,    ///< A split image has room for an outlier per that many.
   QOPT_STREAM_ROWS = 4,          ///< The most rows for which weights are decoded in registers.
+  QOPT_MANY_ROWS = 64, ///< From here on it pays to scale a strip's values, and to call oneDNN.
 };
 
 /// How a word of packed weights becomes steps.

@@ -43,8 +43,8 @@ static const void *advance(const void *data, int64_t format, int64_t elements) {
   return data ? (const char *)data + qopt_format_bytes((qopt_format)format, elements) : NULL;
 }
 
-static void advance_operand(qopt_matmul_data *data, const qopt_matmul_operand *operand,
-                            int64_t codes, int64_t scales) {
+void qopt_advance_operand(qopt_matmul_data *data, const qopt_matmul_operand *operand, int64_t codes,
+                          int64_t scales) {
   data->codes = advance(data->codes, operand->format, codes);
   data->scales = advance(data->scales, operand->scale_format, scales);
   data->zero_points = advance(data->zero_points, operand->zero_point_format, scales);
@@ -56,8 +56,8 @@ static qopt_status run_batch(const qopt_linear_call *call, int64_t number) {
   for (int64_t i = call->batch_rank - 1; i >= 0; i--) {
     const qopt_batch_axis *axis = &call->batch[i];
     int64_t at = number % axis->length;
-    advance_operand(&a, &call->matmul.a, at * axis->a_stride, at * axis->a_scale_stride);
-    advance_operand(&w, &call->matmul.w, at * axis->w_stride, at * axis->w_scale_stride);
+    qopt_advance_operand(&a, &call->matmul.a, at * axis->a_stride, at * axis->a_scale_stride);
+    qopt_advance_operand(&w, &call->matmul.w, at * axis->w_stride, at * axis->w_scale_stride);
     number /= axis->length;
   }
   return call->packed ? qopt_matmul_run(&call->matmul, call->m, &a, call->packed, deliver, &to)

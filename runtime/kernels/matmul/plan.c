@@ -5,9 +5,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-/// From here on it pays to scale a strip's values rather than its sums, and to call oneDNN.
-enum { MANY_ROWS = 64 };
-
 #define BIT(format) (1U << (format))
 
 enum {
@@ -190,7 +187,7 @@ static void choose_scaling(qopt_plan *plan, int64_t m) {
   plan->a_scaling =
       holds_scaled_values(dot, &plan->a) ? QOPT_SCALE_VALUES : scaling_of_sums(&plan->a);
   plan->w_scaling = scaling_of_sums(&plan->w);
-  if (m >= MANY_ROWS && plan->w_scaling == QOPT_SCALE_SEGMENTS &&
+  if (m >= QOPT_MANY_ROWS && plan->w_scaling == QOPT_SCALE_SEGMENTS &&
       plan->a_scaling != QOPT_SCALE_SEGMENTS && holds_scaled_values(dot, &plan->w))
     plan->w_scaling = QOPT_SCALE_VALUES;
 
@@ -242,8 +239,8 @@ qopt_plan qopt_plan_of(const qopt_matmul *matmul, qopt_isa isa, int64_t m) {
                       plan.segments * QOPT_SHORT_STEPS == QOPT_CHUNK_STEPS &&
                       !plan.has_integer_totals && !plan.w.zero_points && m > QOPT_STREAM_ROWS;
   plan.splitter = may_split(&plan, m, matmul->n) ? row->splitter : NULL;
-  plan.always_stages = m >= MANY_ROWS;
-  plan.onednn = m >= MANY_ROWS ? qopt_amx_bridge_for(&plan, isa) : NULL;
+  plan.always_stages = m >= QOPT_MANY_ROWS;
+  plan.onednn = m >= QOPT_MANY_ROWS ? qopt_amx_bridge_for(&plan, isa) : NULL;
   return plan;
 }
 

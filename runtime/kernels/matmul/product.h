@@ -47,5 +47,12 @@ static inline int64_t prepared_row_bytes(const product *job) {
          sizeof *job->row_scales + sizeof *job->row_is_unusual;
 }
 
+/// For a caller that shares out strips itself: plans and prepares one tile of rows. The results
+/// have the same bits for any number of rows, since the plan is always one for fewer than
+/// QOPT_MANY_ROWS.
+QOPT_MUST_USE qopt_status qopt_begin_strips(product *job, int64_t rows);
+/// Multiplies those rows by one strip, on the thread that prepared them.
+QOPT_MUST_USE qopt_status qopt_run_strip(product *job, int64_t strip);
+
 /// Converts the pass's rows for its kernel, into a workspace, and notes which are unusual.
 QOPT_MUST_USE qopt_status qopt_prepare_activations(product *job);

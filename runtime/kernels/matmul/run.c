@@ -46,7 +46,7 @@ typedef struct tile {
   qopt_strip strip;
   qopt_stage *stage;
   float *totals, *section_totals;
-  uint8_t *dequantized_scratch;
+  uint8_t *strip_scratch, *dequantized_scratch;
   const float *exact; ///< The dequantized product, if some of the tile is unusual.
 } tile;
 
@@ -182,16 +182,17 @@ static int64_t tasks_per_tile(const product *job) {
 }
 
 /// Points `work` at tile number `index`.
-static void aim(const product *job, tile *work, int64_t index, uint8_t *strip_scratch) {
+static void aim(const product *job, tile *work, int64_t index) {
   work->first_row = index / job->strips * job->tile_rows;
   work->row_count = qopt_min(job->tile_rows, job->row_count - work->first_row);
   work->column = index % job->strips * QOPT_STRIP;
-  work->strip = job->w
-                    ? qopt_strip_of_unpacked(&job->layout, job->w, work->column, strip_scratch)
-                    : qopt_strip_of_packed(&job->layout, job->packed, work->column, strip_scratch);
+  work->strip =
+      job->w ? qopt_strip_of_unpacked(&job->layout, job->w, work->column, work->strip_scratch)
+             : qopt_strip_of_packed(&job->layout, job->packed, work->column, work->strip_scratch);
 }
 
-static qopt_status run_tiles(product *job, qopt_tasks *tasks) {
+/// Gives `work` this thread's memory.
+static qopt_status make_room(const product *job, tile *work) {
   size_t totals_bytes = job->tile_rows * QOPT_STRIP_WORD_BYTES * (job->sections > 1 ? 2 : 1);
   size_t strip_bytes = qopt_strip_scratch_bytes(&job->layout);
   uint8_t *space =
@@ -200,11 +201,18 @@ static qopt_status run_tiles(product *job, qopt_tasks *tasks) {
   if (!space)
     return QOPT_OUT_OF_MEMORY;
   uint8_t *strip_scratch = space + sizeof(qopt_stage) + totals_bytes;
-  tile work = {.stage = (qopt_stage *)space,
-               .totals = (float *)(space + sizeof(qopt_stage)),
-               .dequantized_scratch = strip_scratch + strip_bytes};
+  *work = (tile){.stage = (qopt_stage *)space,
+                 .totals = (float *)(space + sizeof(qopt_stage)),
+                 .strip_scratch = strip_scratch,
+                 .dequantized_scratch = strip_scratch + strip_bytes};
   if (job->sections > 1)
-    work.section_totals = work.totals + job->tile_rows * QOPT_STRIP;
+    work->section_totals = work->totals + job->tile_rows * QOPT_STRIP;
+  return QOPT_OK;
+}
+
+static qopt_status run_tiles(product *job, qopt_tasks *tasks) {
+  tile work;
+  QOPT_TRY(make_room(job, &work));
   const int64_t per_tile = tasks_per_tile(job);
   int64_t task = qopt_next_task(tasks);
   if (task >= 0 && task % per_tile == 0)
@@ -212,7 +220,7 @@ static qopt_status run_tiles(product *job, qopt_tasks *tasks) {
   for (int64_t open_tile = -1; task >= 0; task = qopt_next_task(tasks)) {
     if (task / per_tile != open_tile) {
       open_tile = task / per_tile;
-      aim(job, &work, open_tile, strip_scratch);
+      aim(job, &work, open_tile);
     }
     QOPT_TRY(job->shared_sections ? run_shared_section(job, &work, task % per_tile)
                                   : run_tile(job, &work));
@@ -258,12 +266,8 @@ static qopt_status run_pass(product *job) {
   return job->status == QOPT_OK ? QOPT_OK : qopt_fail(job->status, "%s", job->message);
 }
 
-static qopt_status run_product(product *job, int64_t m) {
+static void plan_product(product *job, int64_t m) {
   const qopt_matmul *matmul = job->matmul;
-  QOPT_TRY(qopt_matmul_check(matmul));
-  QOPT_TRY(qopt_isa_current(&job->isa));
-  if (m < 0)
-    return qopt_fail(QOPT_INVALID_ARGUMENT, "a matmul cannot have %lld rows", (long long)m);
   // With no k there are no scales to read either, and zeros are the same in f32 and i32.
   job->plan =
       matmul->k ? qopt_plan_of(matmul, job->isa, m) : qopt_dequantizing_plan_of(matmul, job->isa);
@@ -273,6 +277,15 @@ static qopt_status run_product(product *job, int64_t m) {
   job->chunks = qopt_ceil_div(matmul->k, job->plan.chunk_k);
   job->sections = qopt_sections_of(&job->plan);
   job->strips = qopt_ceil_div(matmul->n, QOPT_STRIP);
+}
+
+static qopt_status run_product(product *job, int64_t m) {
+  const qopt_matmul *matmul = job->matmul;
+  QOPT_TRY(qopt_matmul_check(matmul));
+  QOPT_TRY(qopt_isa_current(&job->isa));
+  if (m < 0)
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "a matmul cannot have %lld rows", (long long)m);
+  plan_product(job, m);
   int64_t most_rows = qopt_max(MAX_PASS_BYTES / prepared_row_bytes(job), QOPT_MAX_TILE_ROWS);
   for (int64_t passes = qopt_ceil_div(m, most_rows); passes > 0 && job->strips; passes--) {
     job->row_count = qopt_ceil_div(m - job->first_row, passes);
@@ -298,4 +311,22 @@ qopt_status qopt_matmul_run_unpacked(const qopt_matmul *matmul, int64_t m,
                                      qopt_epilogue_fn epilogue, void *context) {
   product job = {.matmul = matmul, .a = a, .w = w, .epilogue = epilogue, .context = context};
   return run_product(&job, m);
+}
+
+// ---- Strip by strip ----
+
+qopt_status qopt_begin_strips(product *job, int64_t rows) {
+  plan_product(job, qopt_min(rows, QOPT_MANY_ROWS - 1));
+  job->sections = 1;
+  job->row_count = rows;
+  job->tile_rows = padded_rows(rows);
+  prefetch_strip(job, 0);
+  return job->plan.dequantizes ? QOPT_OK : qopt_prepare_activations(job);
+}
+
+qopt_status qopt_run_strip(product *job, int64_t strip) {
+  tile work;
+  QOPT_TRY(make_room(job, &work));
+  aim(job, &work, strip);
+  return run_tile(job, &work);
 }
