@@ -26,9 +26,10 @@ typedef struct pass_info {
 
 static const pass_info passes[] = {
     {"qopt-optimize", "Run the graph passes",
-     .pipeline = "qopt-import,qopt-resolve-autocast,qopt-after-import,qopt-raise,"
-                 "qopt-channels-last,qopt-fold,qopt-form-attention,qopt-form-linears,"
-                 "qopt-concat-linears,qopt-fold-constants,qopt-after-optimize"},
+     .pipeline =
+         "qopt-import,qopt-resolve-autocast,qopt-after-import,qopt-form-experts,qopt-raise,"
+         "qopt-channels-last,qopt-fold,qopt-form-attention,qopt-form-linears,"
+         "qopt-concat-linears,qopt-arrange-experts,qopt-fold-constants,qopt-after-optimize"},
     {"qopt-lower", "Run the graph passes, fuse, and go on to the LLVM dialect",
      .pipeline = "qopt-optimize,qopt-expand-quantizers,qopt-fuse,qopt-generate-kernels," TO_LLVM},
     {"qopt-import", "Bring linalg, tensor, quant and arith to the ops that qopt compiles",
@@ -43,6 +44,8 @@ static const pass_info passes[] = {
     {"qopt-cse", "Merge equal ops, and remove dead ones", qopt_pass_cse},
     {"qopt-dce", "Remove ops whose results are not used", qopt_pass_dce},
     {"qopt-normalize", "Give constants, casts and views one spelling", qopt_pass_normalize},
+    {"qopt-form-experts", "Find experts, and stop sorting and repeating their rows",
+     qopt_pass_form_experts},
     {"qopt-raise", "Normalize, and turn known formulas into quantizer ops", qopt_pass_raise},
     {"qopt-channels-last", "Keep tensors channels-last between convolutions, and split groups",
      qopt_pass_channels_last},
@@ -51,6 +54,7 @@ static const pass_info passes[] = {
      qopt_pass_form_attention},
     {"qopt-form-linears", "Make products and bags read codes directly", qopt_pass_form_linears},
     {"qopt-concat-linears", "Merge linears that read one input", qopt_pass_concat_linears},
+    {"qopt-arrange-experts", "Let experts deliver gate and up together", qopt_pass_arrange_experts},
     {"qopt-fold-constants", "Compute what is constant, unless it would widen",
      qopt_pass_fold_constants, .checks_input = true},
     {"qopt-expand-quantizers", "Spell out quantizer ops as their cheapest exact formulas",

@@ -64,6 +64,36 @@ bool qopt_describe_linear(qopt_quantized input, qopt_quantized weight, qopt_form
   return qopt_matmul_check(&typical) == QOPT_OK || refuse(problem, qopt_last_error());
 }
 
+bool qopt_describe_experts(qopt_quantized input, qopt_quantized weight, qopt_matmul *matmul,
+                           qopt_label *problem) {
+  qopt_shape shape = qopt_shape_of(weight.codes);
+  *matmul = (qopt_matmul){shape.dims[1], shape.dims[2], .w = operand_formats(weight),
+                          .result_format = QOPT_F32};
+  if (!describe_operand(input, 0, &matmul->a, problem))
+    return false;
+  if (qopt_present(weight.scale)) {
+    if (weight.quantizer.block.size[0] > 1)
+      return refuse(problem, "the scales' blocks span some experts but not all");
+    matmul->w.block_rows = weight.quantizer.block.size[1];
+    matmul->w.block_k = weight.quantizer.block.size[2];
+  }
+  for (MlirValue *part = (MlirValue[]){weight.codes, weight.zero_point, QOPT_NO_VALUE};
+       qopt_present(*part); part++)
+    if (qopt_format_bits(qopt_format_of(*part)) == 4 &&
+        !qopt_dim_divides(2, qopt_shape_span(qopt_shape_of(*part), 1, 3)))
+      return refuse(problem, "an expert's 4-bit codes or zero points could start within a byte");
+  qopt_matmul typical = qopt_typical_matmul(matmul);
+  return qopt_matmul_check(&typical) == QOPT_OK || refuse(problem, qopt_last_error());
+}
+
+qopt_batch_axis qopt_experts_axis(qopt_quantized weight) {
+  qopt_layout layout = qopt_layout_of(weight.codes);
+  bool has_own_scales = qopt_present(weight.scale) && qopt_shape_of(weight.scale).dims[0] != 1;
+  return (qopt_batch_axis){
+      layout.shape.dims[0], .w_stride = layout.strides[0],
+      .w_scale_stride = has_own_scales ? qopt_shape_span(qopt_shape_of(weight.scale), 1, 3) : 0};
+}
+
 qopt_matmul qopt_typical_matmul(const qopt_matmul *matmul) {
   enum { TYPICAL_LENGTH = 256 };
   qopt_matmul typical = *matmul;

@@ -18,6 +18,12 @@ qopt_format qopt_kernel_zero_point_format(qopt_format format);
 bool qopt_describe_linear(qopt_quantized input, qopt_quantized weight, qopt_format result,
                           qopt_matmul *matmul, qopt_label *problem);
 
+/// The same for the product of a qopt.experts with one of its matrices.
+bool qopt_describe_experts(qopt_quantized input, qopt_quantized weight, qopt_matmul *matmul,
+                           qopt_label *problem);
+/// How many such matrices `weight` has, and how far apart they lie.
+qopt_batch_axis qopt_experts_axis(qopt_quantized weight);
+
 /// The same with a number in place of each dynamic length, for asking the runtime about it.
 qopt_matmul qopt_typical_matmul(const qopt_matmul *matmul);
 

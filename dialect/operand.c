@@ -200,13 +200,12 @@ void qopt_copy_quantize(qopt_builder *b, qopt_copy *copy, MlirValue x, MlirValue
 
 // ---- Reading copies ----
 
-static MlirValue scaled_codes(qopt_builder *b, const qopt_copy *copy, MlirValue scales) {
+MlirValue qopt_scaled_codes(qopt_builder *b, const qopt_copy *copy, MlirValue scales) {
   qopt_quantizer q = qopt_quantizer_for(copy->quantizer.format, qopt_copy_block(copy));
   return qopt_dequantize(b, (qopt_quantized){copy->codes, scales, copy->zero_points, q}, QOPT_F32);
 }
 
-/// `x` times the tensor scale of a copy that has two levels.
-static MlirValue times_tensor_scale(qopt_builder *b, MlirValue x, const qopt_copy *copy) {
+MlirValue qopt_times_tensor_scale(qopt_builder *b, MlirValue x, const qopt_copy *copy) {
   if (copy->quantizer.tensor_scale)
     return qopt_with_tensor_scale(b, x, copy);
   return times(
@@ -222,7 +221,7 @@ MlirValue qopt_copy_dequantize(qopt_builder *b, const qopt_copy *copy) {
                               1 / two_level_range(&copy->quantizer));
   if (copy->quantizer.tensor_scale)
     scales = qopt_with_tensor_scale(b, scales, copy);
-  MlirValue x = scaled_codes(b, copy, scales);
+  MlirValue x = qopt_scaled_codes(b, copy, scales);
   return is_rotated(copy) ? rotate(b, x, copy->quantizer.hadamard_signs, true) : x;
 }
 
@@ -247,7 +246,7 @@ MlirValue qopt_copy_product(qopt_builder *b, const qopt_copy *left, const qopt_c
     const qopt_copy *copy = copies[side], *other = copies[!side];
     bool uses_codes = copy->quantizer.format && (cancels || !is_rotated(copy));
     MlirValue x = is_plain     ? copy->codes
-                  : uses_codes ? scaled_codes(b, copy, copy->scales)
+                  : uses_codes ? qopt_scaled_codes(b, copy, copy->scales)
                                : qopt_copy_dequantize(b, copy);
     lacks_tensor_scale[side] =
         uses_codes && (qopt_present(copy->amax) || copy->quantizer.tensor_scale);
@@ -261,6 +260,6 @@ MlirValue qopt_copy_product(qopt_builder *b, const qopt_copy *left, const qopt_c
   MlirValue product = qopt_matmul_op(b, factors[0], factors[1]);
   for (int side = 0; side < 2; side++)
     if (lacks_tensor_scale[side])
-      product = times_tensor_scale(b, product, copies[side]);
+      product = qopt_times_tensor_scale(b, product, copies[side]);
   return product;
 }

@@ -13,6 +13,11 @@ MlirValue qopt_copy_measure(qopt_builder *b, const qopt_copy *copy, MlirValue x)
 void qopt_copy_quantize(qopt_builder *b, qopt_copy *copy, MlirValue x, MlirValue given,
                         MlirValue step);
 
+/// Its codes times `scales`, in f32.
+MlirValue qopt_scaled_codes(qopt_builder *b, const qopt_copy *copy, MlirValue scales);
+/// `x` times the tensor scale of a copy that has two levels, which broadcasts to it.
+MlirValue qopt_times_tensor_scale(qopt_builder *b, MlirValue x, const qopt_copy *copy);
+
 /// Its f32 values, with any rotation undone.
 MlirValue qopt_copy_dequantize(qopt_builder *b, const qopt_copy *copy);
 

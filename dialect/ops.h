@@ -90,6 +90,7 @@ typedef enum qopt_op_class {
   OP(MATMUL, "qopt.matmul", LIBRARY, 0)                                                            \
   OP(LINEAR, "qopt.linear", LIBRARY, 0)                                                            \
   OP(CONV, "qopt.conv", LIBRARY, 0)                                                                \
+  OP(EXPERTS, "qopt.experts", LIBRARY, 0)                                                          \
   OP(ATTENTION, "qopt.attention", LIBRARY, 0)                                                      \
   OP(SCATTER, "qopt.scatter", LIBRARY, 0)                                                          \
   OP(SCATTER_REDUCE, "qopt.scatter_reduce", LIBRARY, 0)                                            \
@@ -125,9 +126,11 @@ qopt_op_class qopt_class(MlirOperation op);
   QOPT_EACH_OP(function, qopt_body(module))                                                        \
     if (qopt_kind(function) == QOPT_OP_FUNC && qopt_present(qopt_body(function)))
 
-/// Whether it is a linear or a conv: it reads two operands as codes, and makes its result in tiles.
+/// Whether it is a linear, a conv or experts: it reads two operands as codes, and makes its result
+/// in tiles.
 static inline bool qopt_is_product(MlirOperation op) {
-  return qopt_kind(op) == QOPT_OP_LINEAR || qopt_kind(op) == QOPT_OP_CONV;
+  return qopt_kind(op) == QOPT_OP_LINEAR || qopt_kind(op) == QOPT_OP_CONV ||
+         qopt_kind(op) == QOPT_OP_EXPERTS;
 }
 
 /// The op that defines `value` if it is of that kind, otherwise null.

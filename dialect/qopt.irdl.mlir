@@ -254,6 +254,25 @@ irdl.dialect @qopt {
     irdl.results(result: %result)
   }
 
+  // [R, K] x [E, N, K] with choices [R, C] gives [R * C, N]: each row times each matrix that it
+  // chooses. The other operands are a linear's. With the unit `interleave`, the result takes 32
+  // columns from each half of the N in turn. With `unpacked`, even constant weights stay as they are.
+  irdl.operation @experts {
+    %input = irdl.base "!builtin.tensor"
+    %input_scale = irdl.base "!builtin.tensor"
+    %input_zero_point = irdl.base "!builtin.tensor"
+    %weight = irdl.base "!builtin.tensor"
+    %weight_scale = irdl.base "!builtin.tensor"
+    %weight_zero_point = irdl.base "!builtin.tensor"
+    %choices = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    irdl.operands(input: %input, input_scale: optional %input_scale,
+                  input_zero_point: optional %input_zero_point,
+                  weight: %weight, weight_scale: optional %weight_scale,
+                  weight_zero_point: optional %weight_zero_point, choices: %choices)
+    irdl.results(result: %result)
+  }
+
   // [N, H, W, C] x [O, KH, KW, C / groups], or the same without H, padded with zeros and summed in
   // f32. The operands are a linear's. The window is `size`, `stride`, `dilation`, `pad_before` and
   // `pad_after`, each with a number for each axis that it slides over. `groups` is optional.

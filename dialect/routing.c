@@ -59,6 +59,24 @@ MlirValue qopt_count_each(qopt_builder *b, MlirValue x, qopt_dim limit) {
                              places, is_counted, 0);
 }
 
+MlirValue qopt_counted_by(MlirValue counts) {
+  MlirOperation sums = qopt_produced_by(counts, QOPT_OP_SCATTER_REDUCE);
+  if (!qopt_present(sums) || qopt_reduce_kind_of(sums) != QOPT_SUM ||
+      !qopt_is_splat_of(qopt_operand(sums, 0), 0))
+    return QOPT_NO_VALUE;
+  MlirOperation places = qopt_produced_by(qopt_operand(sums, 1), QOPT_OP_SELECT);
+  MlirOperation ones = qopt_produced_by(qopt_operand(sums, 2), QOPT_OP_CAST);
+  if (!qopt_present(places) || !qopt_present(ones) ||
+      !qopt_same(qopt_operand(places, 0), qopt_operand(ones, 0)))
+    return QOPT_NO_VALUE;
+  MlirOperation test = qopt_produced_by(qopt_operand(ones, 0), QOPT_OP_CMPI);
+  MlirValue x = qopt_operand(places, 1);
+  bool tests_range = qopt_present(test) && qopt_same(qopt_operand(test, 0), x) &&
+                     qopt_int_of(test, "predicate", 0) == QOPT_CMPI_UNSIGNED_LT &&
+                     qopt_is_splat_of(qopt_operand(test, 1), (double)qopt_count_of(counts));
+  return tests_range ? x : QOPT_NO_VALUE;
+}
+
 bool qopt_is_never_negative(MlirValue value) {
   MlirOperation op = qopt_producer(value);
   double number;

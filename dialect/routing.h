@@ -23,5 +23,8 @@ MlirValue qopt_checked_indices(qopt_builder *b, MlirValue indices, qopt_dim limi
 /// How many of the integers `x` equal each number in [0, limit), in i64. Others are not counted.
 MlirValue qopt_count_each(qopt_builder *b, MlirValue x, qopt_dim limit);
 
+/// If `counts` is the result of that formula, its `x` as a vector of i64. Otherwise null.
+MlirValue qopt_counted_by(MlirValue counts);
+
 /// Whether the ops that make these integers show that none is negative.
 bool qopt_is_never_negative(MlirValue value);

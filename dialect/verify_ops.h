@@ -8,6 +8,8 @@ bool qopt_verify_quantized_op(MlirOperation op);
 bool qopt_verify_attention(MlirOperation op);
 bool qopt_verify_matmul(MlirOperation op);
 bool qopt_verify_linear(MlirOperation op);
+/// The formats, scales and zero points of both operands of a product.
+bool qopt_verify_factors(MlirOperation op);
 bool qopt_verify_conv(MlirOperation op);
 bool qopt_verify_embedding_bag(MlirOperation op);
 

@@ -165,6 +165,13 @@ bool qopt_verify_linear(MlirOperation op) {
          verify_codes(op, QOPT_ROLE_SECOND, QOPT_F32);
 }
 
+bool qopt_verify_factors(MlirOperation op) {
+  return verify_factors(op, qopt_quantized_of(op, QOPT_ROLE_FIRST),
+                        qopt_quantized_of(op, QOPT_ROLE_SECOND)) &&
+         verify_codes(op, QOPT_ROLE_FIRST, QOPT_F32) &&
+         verify_codes(op, QOPT_ROLE_SECOND, QOPT_F32);
+}
+
 bool qopt_verify_conv(MlirOperation op) {
   qopt_quantized input = qopt_quantized_of(op, QOPT_ROLE_FIRST);
   qopt_quantized weight = qopt_quantized_of(op, QOPT_ROLE_SECOND);
@@ -180,9 +187,7 @@ bool qopt_verify_conv(MlirOperation op) {
   for (int axis = 1; axis < shape.rank; axis++)
     shape.dims[axis] =
         axis + 1 < shape.rank ? qopt_window_of(op).axes[axis - 1].size : channels / groups;
-  return qopt_expect_shape(op, "weight", weight.codes, shape) &&
-         verify_factors(op, input, weight) && verify_codes(op, QOPT_ROLE_FIRST, QOPT_F32) &&
-         verify_codes(op, QOPT_ROLE_SECOND, QOPT_F32);
+  return qopt_expect_shape(op, "weight", weight.codes, shape) && qopt_verify_factors(op);
 }
 
 static bool verify_pool(MlirOperation op) {

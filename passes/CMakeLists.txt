@@ -6,8 +6,9 @@ qopt_component(passes
   upstream/arithmetic.c upstream/contraction.c upstream/import.c upstream/inline.c
   upstream/linalg.c upstream/quant.c upstream/tensor.c
   attention.c raise_attention.c
+  arrange_experts.c experts.c rows.c
   fuse/cluster.c fuse/epilogue.c fuse/fuse.c fuse/groups.c fuse/join.c
   fuse/outline.c fuse/prepare.c fuse/swizzle.c)
-foreach(patterns attention fold linears normalize raise_bits raise_codes raise_scales sink)
+foreach(patterns attention experts fold linears normalize raise_bits raise_codes raise_scales sink)
   qopt_embed_pdll(qopt_passes ${patterns})
 endforeach()

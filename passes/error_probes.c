@@ -1,5 +1,6 @@
 #include "passes/error_probes.h"
 
+#include "dialect/experts.h"
 #include "dialect/window.h"
 #include "passes/match.h"
 
@@ -263,9 +264,10 @@ static MlirValue probe_weight(prober *p, MlirOperation op, qopt_quantized weight
   if (!qopt_present(original) || qopt_shape_of(original).rank < 2)
     return QOPT_NO_VALUE;
   bool is_matmul = qopt_kind(op) == QOPT_OP_MATMUL;
-  original = is_matmul
-                 ? qopt_transpose_matrix(b, original)
-                 : qopt_transpose(b, original, qopt_channels_last(qopt_shape_of(original).rank));
+  if (qopt_kind(op) != QOPT_OP_EXPERTS)
+    original = is_matmul
+                   ? qopt_transpose_matrix(b, original)
+                   : qopt_transpose(b, original, qopt_channels_last(qopt_shape_of(original).rank));
   bool is_scaled_late = !qopt_present(weight.scale) && lacks_scale(weight.codes);
   if (!qopt_shape_equal(qopt_shape_of(original), qopt_shape_of(weight.codes)) ||
       (is_scaled_late &&
@@ -290,6 +292,8 @@ static MlirValue ideal_product(prober *p, MlirOperation op) {
   if (qopt_kind(op) == QOPT_OP_CONV)
     return qopt_conv_op(&p->b, (qopt_quantized){x}, (qopt_quantized){w}, qopt_window_of(op),
                         qopt_int_of(op, "groups", 1));
+  if (qopt_kind(op) == QOPT_OP_EXPERTS)
+    return qopt_experts_like(&p->b, op, (qopt_quantized){x}, (qopt_quantized){w});
   return qopt_kind(op) == QOPT_OP_MATMUL
              ? qopt_matmul_op(&p->b, x, w)
              : qopt_linear(&p->b, (qopt_quantized){x}, (qopt_quantized){w}, QOPT_F32);

@@ -1,13 +1,14 @@
 // The native functions of linears.pdll.
 #include "dialect/access.h"
 #include "dialect/constant.h"
+#include "dialect/experts.h"
 #include "dialect/library.h"
 #include "dialect/window.h"
 #include "passes/match.h"
 
 extern const char qopt_linears_pdl[];
 
-/// Both operands of a linear or conv, so that one can be picked by its role.
+/// Both operands of a product, so that one can be picked by its role.
 typedef struct product {
   qopt_quantized operands[2];
   qopt_format format;
@@ -25,6 +26,8 @@ static MlirValue build(qopt_builder *b, product p) {
   if (qopt_kind(p.op) == QOPT_OP_CONV)
     return qopt_conv_op(b, p.operands[0], p.operands[1], qopt_window_of(p.op),
                         qopt_int_of(p.op, "groups", 1));
+  if (qopt_kind(p.op) == QOPT_OP_EXPERTS)
+    return qopt_experts_like(b, p.op, p.operands[0], p.operands[1]);
   return qopt_linear(b, p.operands[0], p.operands[1], p.format);
 }
 
@@ -92,9 +95,22 @@ static bool can_be_padded(qopt_context *context, qopt_quantized image) {
 static bool has_kernel(qopt_context *context, product p, qopt_label *problem) {
   if (qopt_kind(p.op) == QOPT_OP_LINEAR)
     return qopt_describe_linear(p.operands[0], p.operands[1], p.format, &(qopt_matmul){0}, problem);
+  if (qopt_kind(p.op) == QOPT_OP_EXPERTS)
+    return qopt_describe_experts(p.operands[0], p.operands[1], &(qopt_matmul){0}, problem);
   *problem = qopt_labelf("the zero point may not be a code that the input can be padded with");
   return can_be_padded(context, p.operands[0]) &&
          qopt_describe_conv(p.op, p.operands[0], p.operands[1], &(qopt_conv){0}, problem);
+}
+
+/// Whether each matrix of the product would start on a byte, if its codes had 4 bits.
+static bool can_read_nibbles(product p) {
+  qopt_shape weight = qopt_shape_of(p.operands[1].codes);
+  return weight.rank == 2 ||
+         (qopt_kind(p.op) == QOPT_OP_EXPERTS && qopt_dim_divides(2, qopt_shape_span(weight, 1, 3)));
+}
+
+static bool is_linear_or_experts(MlirOperation op) {
+  return qopt_kind(op) == QOPT_OP_LINEAR || qopt_kind(op) == QOPT_OP_EXPERTS;
 }
 
 static bool can_read_codes(qopt_match *m) {
@@ -106,7 +122,7 @@ static bool can_read_codes(qopt_match *m) {
   MlirOperation dequantize = qopt_dequantize_behind(operand->codes);
   if (qopt_present(operand->scale) || !qopt_present(dequantize))
     return !qopt_present(operand->scale) && qopt_present(narrow_view(NULL, operand->codes)) &&
-           (qopt_shape_of(p.operands[1].codes).rank == 2 ||
+           (can_read_nibbles(p) ||
             qopt_format_bits(qopt_format_of(narrow_view(NULL, operand->codes))) > 4);
   *operand = qopt_quantized_of(dequantize, QOPT_ROLE_FIRST);
   qopt_label problem;
@@ -169,7 +185,7 @@ static bool split_factor(qopt_builder *b, MlirValue value, MlirValue *x, MlirVal
 
 static bool has_tensor_factor(qopt_match *m) {
   MlirOperation op = qopt_op_arg(m, 0);
-  if (qopt_kind(op) != QOPT_OP_LINEAR)
+  if (!is_linear_or_experts(op))
     return false;
   qopt_quantized operand = qopt_quantized_of(op, role_of(m));
   MlirValue x, factor;
@@ -208,13 +224,13 @@ static qopt_format nibble_format(qopt_format format) {
 
 static bool has_four_bit_weights(qopt_match *m) {
   MlirOperation op = qopt_op_arg(m, 0);
-  if (qopt_kind(op) != QOPT_OP_LINEAR)
+  if (!is_linear_or_experts(op))
     return false;
   qopt_quantized weight = qopt_quantized_of(op, QOPT_ROLE_SECOND);
   qopt_format format = qopt_format_of(weight.codes);
   MlirValue base = qopt_layout_of(weight.codes).base;
   const uint8_t *bytes =
-      nibble_format(format) && qopt_shape_of(weight.codes).rank == 2 && qopt_present(weight.scale)
+      nibble_format(format) && can_read_nibbles(product_of(op)) && qopt_present(weight.scale)
           ? qopt_known_data(m->b.context, base)
           : NULL;
   uint8_t offset = format == QOPT_I8 ? 8 : 0, seen = 0;

@@ -26,6 +26,21 @@ static bool has_op(MlirOperation module, qopt_op_kind kind) {
 
 // Compiling a set of patterns takes milliseconds, so these look first whether there is any use.
 
+static bool may_have_experts(MlirOperation module) {
+  QOPT_EACH_GRAPH(function, module)
+    QOPT_EACH_OP(op, qopt_body(function))
+      if (qopt_kind(op) == QOPT_OP_EXPERTS ||
+          (qopt_kind(op) == QOPT_OP_GATHER && qopt_axis_of(op) == 0 &&
+           qopt_shape_of(qopt_result(op)).rank == 3))
+        return true;
+  return false;
+}
+
+bool qopt_pass_form_experts(qopt_context *context, MlirOperation module) {
+  return !may_have_experts(module) ||
+         qopt_apply_patterns(context, module, SETS(&qopt_experts_patterns));
+}
+
 bool qopt_pass_fold(qopt_context *context, MlirOperation module) {
   return !(has_op(module, QOPT_OP_DEQUANTIZE) || has_op(module, QOPT_OP_QUANTIZE)) ||
          qopt_apply_patterns(context, module,
@@ -48,11 +63,11 @@ bool qopt_pass_form_linears(qopt_context *context, MlirOperation module) {
 bool qopt_is_rewrite_name(const char *name) {
   for (const qopt_patterns *const *set =
            SETS(NORMALIZE, RAISE, &qopt_sink_patterns, &qopt_fold_patterns,
-                &qopt_attention_patterns, &qopt_linear_patterns);
+                &qopt_attention_patterns, &qopt_experts_patterns, &qopt_linear_patterns);
        *set; set++)
     if (qopt_patterns_include(*set, name))
       return true;
   return strcmp(name, "concat-linear") == 0 || strcmp(name, "interleave-gate") == 0 ||
          strcmp(name, "fold-constants") == 0 || strcmp(name, "fuse-epilogue") == 0 ||
-         strcmp(name, "fuse") == 0;
+         strcmp(name, "fuse") == 0 || strcmp(name, "pack-experts") == 0;
 }

@@ -51,7 +51,7 @@ bool qopt_patterns_include(const qopt_patterns *set, const char *name);
 
 extern const qopt_patterns qopt_normalize_patterns, qopt_view_patterns, qopt_raise_scale_patterns,
     qopt_raise_code_patterns, qopt_raise_bit_patterns, qopt_sink_patterns, qopt_fold_patterns,
-    qopt_attention_patterns, qopt_linear_patterns;
+    qopt_attention_patterns, qopt_experts_patterns, qopt_linear_patterns;
 
 /// Whether any of qopt's rewrites has this name.
 bool qopt_is_rewrite_name(const char *name);

@@ -1,6 +1,8 @@
 // qopt's own operators, which python/qopt/_torch/ops.py defines. Each names its quantizers by their
 // text, and passes a quantized copy as a list: codes, scales, and any third part that it has.
 // 4-bit codes are bytes there, with each row filled up to a whole one.
+#include "dialect/experts.h"
+#include "dialect/formulas.h"
 #include "dialect/operand.h"
 #include "import/aten/operators.h"
 
@@ -141,10 +143,74 @@ static MlirValue matmul(aten_node *n) {
                             : sum;
 }
 
+// ---- Experts ----
+
+/// The values of a stack of matrices, each of whose parts has a first axis for the experts. A third
+/// part that is not zero points stays in `copy`, as [experts, equal ranges of rows].
+static MlirValue read_stack(aten_node *n, qopt_copy *copy, qopt_dim columns) {
+  const qopt_quantizer *q = &copy->quantizer;
+  MlirValue *third = third_part(copy);
+  int count;
+  MlirValue *parts = aten_values(n, "b", false, &count);
+  qopt_shape shape = qopt_shape_of(parts[0]);
+  if (!q->format || count != (third ? 3 : 2) || shape.rank != 3)
+    aten_reject(n, "'b' must list the parts of a stack of quantized matrices");
+  if (qopt_format_of(parts[1]) != q->scale_format ||
+      (third && qopt_format_of(parts[2]) != (q->zero_point ? QOPT_I8 : QOPT_F32)))
+    aten_reject(n, "its scales are not in the format that its quantizer says");
+  qopt_shape rows = {2, {qopt_shape_span(shape, 0, 2), shape.dims[2]}};
+  shape.dims[2] = columns;
+  MlirValue codes = unpack(n, qopt_reshape(n->b, parts[0], rows), q->format, columns);
+  qopt_block block = {3, {1, q->block.size[0], q->block.size[1]}};
+  qopt_quantized stack = {qopt_reshape(n->b, codes, shape),
+                          aten_reshape(n, parts[1], qopt_blocks_in(shape, block)),
+                          .quantizer = qopt_quantizer_for(q->format, block)};
+  if (q->zero_point) {
+    stack.zero_point = aten_reshape(n, parts[2], qopt_blocks_in(shape, block));
+  } else if (third) {
+    qopt_shape ranges = qopt_shape_of(*third = parts[2]);
+    if (ranges.rank != 2 || ranges.dims[0] != shape.dims[0] || !qopt_dim_is_static(shape.dims[1]) ||
+        !qopt_dim_divides(ranges.dims[1], shape.dims[1]))
+      aten_reject(n, "each expert needs tensor scales for equal ranges of its rows");
+  }
+  return qopt_dequantize(n->b, stack, QOPT_F32);
+}
+
+static MlirValue experts(aten_node *n) {
+  qopt_builder *b = n->b;
+  qopt_copy left = copy_under(n, "a_quantizer", false), right = copy_under(n, "b_quantizer", false);
+  read_parts(n, &left, "a", "columns");
+  qopt_shape rows = qopt_shape_of(left.codes);
+  MlirValue weight = read_stack(n, &right, rows.dims[1]);
+  MlirValue choices = aten_value(n, "choices"), bias = aten_optional(n, "bias");
+  qopt_shape stack = qopt_shape_of(weight);
+  if (qopt_shape_of(choices).rank != 2 || qopt_shape_of(choices).dims[0] != rows.dims[0] ||
+      qopt_format_is_float(qopt_format_of(choices)))
+    aten_reject(n, "'choices' must be a matrix of integers, with a row for each of the input's");
+  choices = aten_cast(n, choices, QOPT_I64);
+  MlirValue x = left.quantizer.format ? qopt_scaled_codes(b, &left, left.scales) : left.codes;
+  MlirValue y = qopt_experts(b, (qopt_experts_operands){{x}, {weight}, choices});
+  if (third_part(&left) && !left.quantizer.zero_point)
+    y = qopt_times_tensor_scale(b, y, &left);
+  if (third_part(&right) && !right.quantizer.zero_point) {
+    MlirValue *factors = third_part(&right);
+    qopt_block range = {2, {1, qopt_dim_exact_div(stack.dims[1], qopt_shape_of(*factors).dims[1])}};
+    *factors =
+        qopt_broadcast_blocks(b, qopt_take(b, *factors, 0, choices), qopt_shape_of(y), range);
+    y = qopt_times_tensor_scale(b, y, &right);
+  }
+  if (!qopt_present(bias))
+    return y;
+  bias = qopt_take(b, aten_reshape(n, bias, (qopt_shape){2, {stack.dims[0], stack.dims[1]}}), 0,
+                   choices);
+  return aten_binary_in(n, ATEN_ADD, aten_of(y), aten_of(bias), QOPT_F32);
+}
+
 const aten_operator aten_descriptors[] = {
     {"qopt.amax", "default", amax},
     {"qopt.quantize", "default", quantize},
     {"qopt.dequantize", "default", dequantize},
     {"qopt.matmul", "default", matmul},
+    {"qopt.experts", "default", experts},
     {NULL},
 };

@@ -25,6 +25,8 @@ typedef struct importer {
   bool writes_constant; ///< The latest walk found that an input cannot be a constant.
 } importer;
 
+static const char only_inside[] = "a complex tensor cannot enter or leave the graph";
+
 // ---- Inputs ----
 
 static qopt_status bind_constant(const importer *im, graph_input *input) {
@@ -67,6 +69,8 @@ static qopt_status import_input(importer *im, aten_scope *scope, const json_t *r
   shput(scope->tensors, input->key, input->tensor);
   input->tensor->name = input->stored_name ? input->stored_name : input->key;
   input->argument = -1;
+  if (input->tensor->meta.is_complex)
+    input->tensor->problem = only_inside;
   if (input->tensor->problem) {
     qopt_note_fallback(im->context, "input", input->key, input->tensor->problem);
     return QOPT_OK;
@@ -146,8 +150,9 @@ static graph_input *mutated_input(const importer *im, const json_t *spec) {
 
 /// Notes a fallback, and gives null, if the tensor has no value.
 static MlirValue read_output(importer *im, aten_tensor *tensor) {
-  const char *problem;
-  MlirValue value = aten_tensor_read(&im->walk.body, tensor, &problem);
+  const char *problem = only_inside;
+  MlirValue value =
+      tensor->meta.is_complex ? QOPT_NO_VALUE : aten_tensor_read(&im->walk.body, tensor, &problem);
   if (qopt_present(value))
     return qopt_cast(&im->walk.body, value, tensor->meta.format);
   qopt_note_fallback(im->context, "output", tensor->name, problem);

@@ -16,10 +16,10 @@ static bool lists(const char *words, const char *word) {
 
 static const aten_operator *find(const char *name, const char *overload) {
   static const aten_operator *const families[] = {
-      aten_views,       aten_arithmetic, aten_creation,    aten_matmuls,
-      aten_quantizers,  aten_predicates, aten_reductions,  aten_assembly,
-      aten_indexing,    aten_qparams,    aten_activations, aten_attention,
-      aten_descriptors, aten_windows,    aten_routing,     aten_gradients};
+      aten_views,       aten_arithmetic, aten_creation,    aten_matmuls,  aten_quantizers,
+      aten_predicates,  aten_reductions, aten_assembly,    aten_indexing, aten_qparams,
+      aten_activations, aten_attention,  aten_descriptors, aten_windows,  aten_routing,
+      aten_gradients,   aten_grouped};
   for (int i = 0; i < QOPT_COUNT(families); i++)
     for (const aten_operator *entry = families[i]; entry->name; entry++)
       if (strcmp(entry->name, name) == 0 && lists(entry->overloads, overload))

@@ -16,9 +16,9 @@ typedef struct aten_operator {
 
 /// Each ends with a NULL name.
 extern const aten_operator aten_activations[], aten_arithmetic[], aten_assembly[], aten_attention[],
-    aten_creation[], aten_descriptors[], aten_gradients[], aten_indexing[], aten_matmuls[],
-    aten_predicates[], aten_qparams[], aten_quantizers[], aten_reductions[], aten_routing[],
-    aten_views[], aten_windows[];
+    aten_creation[], aten_descriptors[], aten_gradients[], aten_grouped[], aten_indexing[],
+    aten_matmuls[], aten_predicates[], aten_qparams[], aten_quantizers[], aten_reductions[],
+    aten_routing[], aten_views[], aten_windows[];
 
 /// Finds a target such as "aten.add_.Tensor". NULL if there is no converter for it.
 const aten_operator *aten_find_operator(const char *target, bool *is_in_place);

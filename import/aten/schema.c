@@ -114,13 +114,24 @@ qopt_dim aten_read_size(MlirContext mlir, const json_t *sym_int) {
 
 // ---- Tensors ----
 
+static void split_complex(aten_meta *meta) {
+  for (int axis = 0; axis < meta->shape.rank; axis++)
+    meta->strides[axis] = qopt_dim_mul(meta->strides[axis], 2);
+  meta->offset = qopt_dim_mul(meta->offset, 2);
+  meta->strides[meta->shape.rank] = 1;
+  meta->shape.dims[meta->shape.rank++] = 2;
+}
+
 const char *aten_read_meta(MlirContext mlir, const json_t *tensor_meta, aten_meta *meta) {
-  enum { STRIDED_LAYOUT = 7 };
+  enum { STRIDED_LAYOUT = 7, COMPLEX64 = 10 };
   const json_t *sizes = json_object_get(tensor_meta, "sizes");
   const json_t *strides = json_object_get(tensor_meta, "strides");
   const json_t *device = json_object_get(tensor_meta, "device");
   const json_t *layout = json_object_get(tensor_meta, "layout");
   *meta = (aten_meta){.format = aten_read_dtype(json_object_get(tensor_meta, "dtype"))};
+  meta->is_complex = json_integer_value(json_object_get(tensor_meta, "dtype")) == COMPLEX64;
+  if (meta->is_complex)
+    meta->format = QOPT_F32;
   if (!json_is_array(sizes))
     return "its shape is not recorded";
   if (!meta->format)
@@ -130,7 +141,7 @@ const char *aten_read_meta(MlirContext mlir, const json_t *tensor_meta, aten_met
     return "it is neither on the CPU nor on a CUDA GPU";
   if (layout && json_integer_value(layout) != STRIDED_LAYOUT)
     return "its layout is not strided";
-  if (json_array_size(sizes) > QOPT_MAX_RANK)
+  if (json_array_size(sizes) + meta->is_complex > QOPT_MAX_RANK)
     return "its rank is above the limit of 8";
 
   meta->shape.rank = (int)json_array_size(sizes);
@@ -141,6 +152,8 @@ const char *aten_read_meta(MlirContext mlir, const json_t *tensor_meta, aten_met
     if (meta->shape.dims[axis] < 0 || meta->shape.dims[axis] == QOPT_DIM_INVALID)
       return "one of its sizes is neither a length nor a polynomial in the inputs' lengths";
   }
+  if (meta->is_complex)
+    split_complex(meta);
   return qopt_type_problem(qopt_tensor_type(mlir, meta->format, meta->shape));
 }
 

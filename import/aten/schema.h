@@ -26,6 +26,7 @@ typedef struct aten_meta {
   qopt_shape shape;
   qopt_dim strides[QOPT_MAX_RANK]; ///< Each may be QOPT_DIM_INVALID, like the offset.
   qopt_dim offset;
+  bool is_complex; ///< The rest then describes its parts: see complex.h.
 } aten_meta;
 
 /// Returns why qopt cannot have such a tensor, or NULL if it can.

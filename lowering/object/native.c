@@ -9,9 +9,47 @@
 /// Kernels arrive vectorised, so LLVM has only to tidy them: hoist, simplify, unroll short loops.
 static const char optimizations[] =
     "function(sroa,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,"
-    "loop-mssa(loop-rotate,licm),loop(indvars,loop-deletion,loop-unroll-full),sroa,early-cse<"
-    "memssa>,"
-    "vector-combine,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
+    "loop-mssa(loop-rotate,licm),loop(indvars,loop-deletion,loop-unroll-full),sroa,"
+    "early-cse<memssa>)";
+static const char last_optimizations[] =
+    "function(vector-combine,instcombine<no-verify-fixpoint>,simplifycfg,loop-mssa(licm))";
+
+static void drop_promises(LLVMValueRef instruction) {
+  switch (LLVMGetInstructionOpcode(instruction)) {
+  case LLVMAdd:
+  case LLVMSub:
+  case LLVMMul:
+  case LLVMShl:
+    LLVMSetNSW(instruction, false);
+    LLVMSetNUW(instruction, false);
+    break;
+  case LLVMUDiv:
+  case LLVMSDiv:
+  case LLVMLShr:
+  case LLVMAShr:
+    LLVMSetExact(instruction, false);
+    break;
+  case LLVMOr:
+    LLVMSetIsDisjoint(instruction, false);
+    break;
+  case LLVMICmp:
+    LLVMSetICmpSameSign(instruction, false);
+    break;
+  default:
+    break;
+  }
+}
+
+/// When LLVM 22's vector-combine finds that a vector op equals a scalar that exists already, it
+/// copies the op's flags, such as `exact`, onto that scalar, for which they need not hold.
+static void drop_vector_promises(LLVMModuleRef llvm) {
+  for (LLVMValueRef f = LLVMGetFirstFunction(llvm); f; f = LLVMGetNextFunction(f))
+    for (LLVMBasicBlockRef block = LLVMGetFirstBasicBlock(f); block;
+         block = LLVMGetNextBasicBlock(block))
+      for (LLVMValueRef at = LLVMGetFirstInstruction(block); at; at = LLVMGetNextInstruction(at))
+        if (LLVMGetTypeKind(LLVMTypeOf(at)) == LLVMVectorTypeKind)
+          drop_promises(at);
+}
 
 static void tune_for_any_cpu(LLVMModuleRef llvm) {
   LLVMAttributeRef tuning =
@@ -36,6 +74,8 @@ static qopt_status compile(qopt_llvm *llvm, MlirOperation module, const qopt_low
   QOPT_TRY(qopt_llvm_begin(llvm, module, qopt_host_of(lowered->target)));
   tune_for_any_cpu(llvm->module);
   QOPT_TRY(qopt_llvm_optimize(llvm, optimizations));
+  drop_vector_promises(llvm->module);
+  QOPT_TRY(qopt_llvm_optimize(llvm, last_optimizations));
   if (lowered->target->gpu)
     QOPT_TRY(add_gpu_code(llvm->module, module, lowered));
   if (library)

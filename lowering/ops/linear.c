@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-static void put_data(qopt_entry_writer *w, MlirValue *words, qopt_quantized q, int batch_rank) {
+void emit_matmul_data(qopt_entry_writer *w, MlirValue *words, qopt_quantized q, int batch_rank) {
   qopt_layout layout = qopt_layout_of(q.codes);
   int last = layout.shape.rank - 1;
   bool has_one_row = qopt_shape_span(layout.shape, batch_rank, last) == 1;
@@ -144,11 +144,11 @@ static void emit(qopt_entry_writer *w, MlirOperation linear) {
   MlirValue words[QOPT_WORDS(qopt_linear_call)] = {0};
   emit_fields(e, &words[QOPT_WORD(qopt_linear_call, matmul)], &matmul, sizeof matmul);
   words[QOPT_WORD(qopt_linear_call, m)] = emit_dim(e, m);
-  put_data(w, &words[QOPT_WORD(qopt_linear_call, a)], input, batch_rank);
+  emit_matmul_data(w, &words[QOPT_WORD(qopt_linear_call, a)], input, batch_rank);
   if (w->packed.kind == QOPT_MEMORY_PACKED)
     words[QOPT_WORD(qopt_linear_call, packed)] = emit_memory_address(w, w->packed);
   else
-    put_data(w, &words[QOPT_WORD(qopt_linear_call, w)], weight, batch_rank);
+    emit_matmul_data(w, &words[QOPT_WORD(qopt_linear_call, w)], weight, batch_rank);
   words[QOPT_WORD(qopt_linear_call, num_segments)] = emit_i64(e, arrlen(parts));
   words[QOPT_WORD(qopt_linear_call, segments)] = emit_segments(w, parts);
   words[QOPT_WORD(qopt_linear_call, batch_rank)] = emit_i64(e, batch_rank);

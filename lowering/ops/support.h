@@ -23,11 +23,13 @@ static inline MlirValue emit_address_or_null(qopt_entry_writer *w, MlirValue val
                                : qopt_build(&w->e.b, "llvm.mlir.zero", QOPT_RESULT(w->e.ptr));
 }
 
-// ---- For linears and convs: linear.c ----
+// ---- For products: linear.c ----
 
 /// Names a product's launch after its place in the model, and notes if it packs at each call.
 void qopt_name_product(qopt_launch *launch, MlirOperation op, bool is_packed);
 /// Whether that operand of a product is its weights' codes, scales or zero points.
 bool qopt_is_weight_operand(MlirOperation op, int operand);
+/// Fills in the qopt_matmul_data of an operand, whose first axes may be a batch.
+void emit_matmul_data(qopt_entry_writer *w, MlirValue *words, qopt_quantized q, int batch_rank);
 /// Fills in the qopt_segment that takes the result of `part`.
 void emit_segment(qopt_entry_writer *w, MlirOperation part, MlirValue *words);

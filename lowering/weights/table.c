@@ -2,6 +2,7 @@
 
 #include "dialect/access.h"
 #include "dialect/constant.h"
+#include "runtime/kernels/experts/experts.h"
 
 #include <string.h>
 
@@ -69,7 +70,7 @@ int qopt_place_constant(qopt_weight_table *table, MlirOperation constant) {
   return add_weight(table, key.text, &weight);
 }
 
-/// For a linear, only the matmul of `conv` counts.
+/// For a linear or experts, only the matmul of `conv` counts.
 static int place_packed(qopt_weight_table *table, MlirOperation op, const qopt_conv *conv,
                         qopt_quantized weight, qopt_layout layout) {
   MlirValue parts[] = {weight.codes, weight.scale, weight.zero_point};
@@ -78,6 +79,9 @@ static int place_packed(qopt_weight_table *table, MlirOperation op, const qopt_c
   qopt_label key =
       qopt_labelf("%zx %zx", stbds_hash_bytes((void *)conv, sizeof *conv, 0),
                   stbds_hash_bytes(layout.strides, layout.shape.rank * sizeof *layout.strides, 0));
+  bool is_experts = qopt_kind(op) == QOPT_OP_EXPERTS;
+  qopt_batch_axis experts = is_experts ? qopt_experts_axis(weight) : (qopt_batch_axis){0};
+  key = qopt_labelf("%s %zx", key.text, stbds_hash_bytes(&experts, sizeof experts, 0));
   for (int i = 0; i < 3 && qopt_present(parts[i]); i++) {
     sources[i] = find_source(parts[i], &offsets[i]);
     key = qopt_labelf("%s %s+%zu", key.text, identify(sources[i]).text, offsets[i]);
@@ -91,6 +95,11 @@ static int place_packed(qopt_weight_table *table, MlirOperation op, const qopt_c
                                                               : QOPT_WEIGHT_MATRIX,
                         .conv = *conv,
                         .location = mlirOperationGetLocation(op)};
+  if (is_experts) {
+    packed.form = QOPT_WEIGHT_EXPERTS;
+    packed.experts = experts;
+    packed.bytes = qopt_experts_packed_bytes(&conv->matmul, experts.length);
+  }
   memcpy(packed.strides, layout.strides, sizeof packed.strides);
   for (int i = 0; i < 3 && qopt_present(parts[i]); i++)
     if (!describe_part(table->context, sources[i], offsets[i], &packed.parts[i]))

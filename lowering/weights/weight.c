@@ -1,6 +1,7 @@
 #include "lowering/weights/weight.h"
 
 #include "lowering/weights/store.h"
+#include "runtime/kernels/experts/experts.h"
 #include "runtime/memory.h"
 #include "runtime/status.h"
 
@@ -24,6 +25,10 @@ static qopt_status pack(const qopt_weight *weight, const char *const data[QOPT_W
     return qopt_matmul_pack(&weight->conv.matmul,
                             &(qopt_matmul_data){data[0], strides[0], strides[1], data[1], data[2]},
                             packed);
+  if (weight->form == QOPT_WEIGHT_EXPERTS)
+    return qopt_experts_pack(&weight->conv.matmul, &weight->experts,
+                             &(qopt_matmul_data){data[0], strides[1], strides[2], data[1], data[2]},
+                             packed);
   qopt_conv_data filters = {data[0], {0}, data[1], data[2]};
   memcpy(filters.strides, strides, sizeof filters.strides);
   return qopt_conv_pack(&weight->conv, &filters, packed);

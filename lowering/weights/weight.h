@@ -15,9 +15,10 @@ typedef struct qopt_weight_part {
 } qopt_weight_part;
 
 typedef enum qopt_weight_form {
-  QOPT_WEIGHT_PLAIN,  ///< The whole of one constant, as it is.
-  QOPT_WEIGHT_MATRIX, ///< Packed for `conv.matmul`.
-  QOPT_WEIGHT_FILTERS ///< Packed for `conv`.
+  QOPT_WEIGHT_PLAIN,   ///< The whole of one constant, as it is.
+  QOPT_WEIGHT_MATRIX,  ///< Packed for `conv.matmul`.
+  QOPT_WEIGHT_FILTERS, ///< Packed for `conv`.
+  QOPT_WEIGHT_EXPERTS  ///< Each of `experts` packed for `conv.matmul`.
 } qopt_weight_form;
 
 enum { QOPT_WEIGHT_PARTS = 3 };
@@ -29,6 +30,7 @@ typedef struct qopt_weight {
   bool is_borrowed; ///< `data` is the constant's own memory.
   qopt_weight_form form;
   qopt_conv conv;
+  qopt_batch_axis experts;
   int64_t strides[4];                        ///< The codes' strides, in elements.
   qopt_weight_part parts[QOPT_WEIGHT_PARTS]; ///< Codes, scales and zero points.
   MlirLocation location;                     ///< For messages.

@@ -76,7 +76,7 @@ static MlirValue reduce(qopt_builder *b, MlirOperation op) {
 
 // ---- Library ops ----
 
-static MlirValue values_of(qopt_builder *b, qopt_quantized q) {
+MlirValue export_values(qopt_builder *b, qopt_quantized q) {
   return qopt_present(q.scale) ? qopt_dequantize(b, q, QOPT_F32) : qopt_cast(b, q.codes, QOPT_F32);
 }
 
@@ -84,15 +84,15 @@ MlirValue export_linear(qopt_builder *b, MlirOperation op) {
   qopt_quantized input = qopt_quantized_of(op, QOPT_ROLE_FIRST);
   qopt_quantized weight = qopt_quantized_of(op, QOPT_ROLE_SECOND);
   bool is_exact = qopt_format_of(qopt_result(op)) == QOPT_I32;
-  MlirValue x = is_exact ? input.codes : values_of(b, input);
-  return qopt_matmul_op(b, x,
-                        qopt_transpose_matrix(b, is_exact ? weight.codes : values_of(b, weight)));
+  MlirValue x = is_exact ? input.codes : export_values(b, input);
+  return qopt_matmul_op(
+      b, x, qopt_transpose_matrix(b, is_exact ? weight.codes : export_values(b, weight)));
 }
 
 MlirValue export_embedding_bag(qopt_builder *b, MlirOperation op) {
   qopt_bag_operands bag = qopt_bag_operands_of(op);
   qopt_dim num_bags = qopt_shape_of(qopt_result(op)).dims[0], count = qopt_count_of(bag.indices);
-  MlirValue offsets = bag.offsets, rows = qopt_take(b, values_of(b, bag.table), 0, bag.indices);
+  MlirValue offsets = bag.offsets, rows = qopt_take(b, export_values(b, bag.table), 0, bag.indices);
   if (!bag.has_last_offset)
     offsets = qopt_pad(b, offsets, 0, 0, 1,
                        qopt_splat_dim(b, qopt_format_of(offsets), (qopt_shape){0}, count));
@@ -125,7 +125,7 @@ static MlirValue by_head(qopt_builder *b, qopt_attention_input input, qopt_dim h
   qopt_shape shape = qopt_shape_of(q.codes);
   qopt_block group = qopt_block_along(4, 1, qopt_dim_exact_div(heads, shape.dims[1]), 1);
   shape.dims[1] = heads;
-  return qopt_broadcast_blocks(b, values_of(b, q), shape, group);
+  return qopt_broadcast_blocks(b, export_values(b, q), shape, group);
 }
 
 MlirValue export_attention(qopt_builder *b, MlirOperation op) {

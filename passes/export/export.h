@@ -3,6 +3,7 @@
 #pragma once
 
 #include "dialect/function.h"
+#include "dialect/quantized.h"
 
 /// The same value from simpler ops, or null if the op is as simple as they come.
 MlirValue export_decompose(qopt_builder *b, MlirOperation op);
@@ -10,6 +11,8 @@ MlirValue export_decompose(qopt_builder *b, MlirOperation op);
 MlirValue export_linear(qopt_builder *b, MlirOperation op);
 MlirValue export_embedding_bag(qopt_builder *b, MlirOperation op);
 MlirValue export_attention(qopt_builder *b, MlirOperation op);
+/// An operand of such an op, in f32.
+MlirValue export_values(qopt_builder *b, qopt_quantized q);
 
 // ---- Upstream ops. Their builders need the function, whose arguments give the dynamic sizes. ----
 

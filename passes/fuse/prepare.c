@@ -177,7 +177,12 @@ static bool can_use_in_place(MlirOperation user, MlirValue value, const qopt_lay
     return can_be_result(layout, claimed);
   if (qopt_kind(user) == QOPT_OP_ATTENTION && layout->shape.rank == 4)
     return layout->strides[3] == 1 || layout->shape.dims[3] == 1;
-  if (qopt_is_product(user)) {
+  if (qopt_kind(user) == QOPT_OP_EXPERTS) {
+    if (qopt_same(value, qopt_quantized_of(user, QOPT_ROLE_SECOND).codes))
+      return suits_matmul(layout, 1) &&
+             (qopt_format_bits(qopt_format_of(value)) != 4 || layout->shape.dims[0] == 1 ||
+              qopt_dim_divides(2, layout->strides[0]));
+  } else if (qopt_is_product(user)) {
     qopt_quantized input = qopt_quantized_of(user, QOPT_ROLE_FIRST);
     qopt_quantized weight = qopt_quantized_of(user, QOPT_ROLE_SECOND);
     if (qopt_same(value, input.codes) || qopt_same(value, weight.codes))

@@ -130,3 +130,21 @@ func.func @f(%a0: tensor<4xf32>, %a1: tensor<2xi64>, %a2: tensor<2xf32>) {
       : (tensor<4xf32>, tensor<2xi64>, tensor<2xf32>) -> tensor<4xf32>
   return
 }
+
+// -----
+
+func.func @f(%a0: tensor<3x8xf32>, %a1: tensor<4x5x8xf32>, %a2: tensor<2x2xi64>) {
+  // expected-error @+1 {{input has shape [3, 8], expected [2, 8]}}
+  %y = "qopt.experts"(%a0, %a1, %a2) {operandSegmentSizes = array<i32: 1, 0, 0, 1, 0, 0, 1>}
+      : (tensor<3x8xf32>, tensor<4x5x8xf32>, tensor<2x2xi64>) -> tensor<4x5xf32>
+  return
+}
+
+// -----
+
+func.func @f(%a0: tensor<3x8xf32>, %a1: tensor<4x64x8xf32>, %a2: tensor<3x2xi64>) {
+  // expected-error @+1 {{can interleave only halves that are a multiple of 64 wide}}
+  %y = "qopt.experts"(%a0, %a1, %a2) {interleave, operandSegmentSizes = array<i32: 1, 0, 0, 1, 0, 0, 1>}
+      : (tensor<3x8xf32>, tensor<4x64x8xf32>, tensor<3x2xi64>) -> tensor<6x64xf32>
+  return
+}

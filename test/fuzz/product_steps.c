@@ -1,5 +1,8 @@
 // Steps that run in the runtime's kernels: products with siblings and epilogues, and bags.
+#include "dialect/experts.h"
+#include "dialect/formulas.h"
 #include "dialect/library.h"
+#include "dialect/routing.h"
 #include "test/fuzz/generator.h"
 
 enum { MAX_PRODUCT_WORK = 1 << 21 }; ///< Multiplications, for the reference evaluator's sake.
@@ -140,6 +143,42 @@ static MlirValue linear(generator *g) {
   return epilogue(g, qopt_linear(g->b, input, weight, QOPT_F32));
 }
 
+/// The op itself, or the batched matmul that stands for it. Half are gated, and some sort their
+/// rows.
+static MlirValue experts(generator *g) {
+  qopt_builder *b = g->b;
+  qopt_format format = ONE_OF(g, qopt_format, QOPT_F32, QOPT_F32, QOPT_BF16, QOPT_F16);
+  bool is_gated = one_in(g, 2), sorts = one_in(g, 3);
+  int64_t half = one_in(g, 2) ? 64 : 1 + below(g, 40);
+  qopt_shape stack = {3, {1 + below(g, 4), 2 * half, ONE_OF(g, int64_t, 1, 7, 32, 64)}};
+  qopt_shape pairs = {2, {any_length(g, 12), 1 + below(g, 3)}};
+  MlirValue x = partner(g, format, (qopt_shape){2, {pairs.dims[0], stack.dims[2]}});
+  MlirValue choices = new_data(g, QOPT_I64, pairs, (contents){INDICES, stack.dims[0]});
+  MlirValue weight = new_matrix(g, stack, format), order = QOPT_NO_VALUE, y;
+  qopt_dim rows = qopt_shape_count(pairs);
+  if (sorts) {
+    choices = qopt_reshape(b, choices, (qopt_shape){1, {rows}});
+    order = qopt_argsort(b, choices, 0, rows, false);
+    x = qopt_take(b, x, 0, qopt_binary_with(b, QOPT_OP_DIVSI, order, (double)pairs.dims[1]));
+    choices = qopt_reshape(b, qopt_take(b, choices, 0, order), (qopt_shape){2, {rows, 1}});
+  }
+  if (one_in(g, 2))
+    x = dequantized(g, quantized(g, x), format);
+  if (sorts && one_in(g, 2)) {
+    x = qopt_reshape(b, x, (qopt_shape){3, {rows, stack.dims[2], 1}});
+    y = qopt_matmul_op(b, qopt_take(b, weight, 0, choices), x);
+    y = qopt_reshape(b, y, (qopt_shape){2, {rows, stack.dims[1]}});
+  } else {
+    y = qopt_experts(b, (qopt_experts_operands){{x}, {weight}, choices});
+  }
+  if (is_gated) {
+    y = one_in(g, 2) ? qopt_binary(b, QOPT_OP_ADDF, y, partner(g, QOPT_F32, qopt_shape_of(y))) : y;
+    MlirValue gate = qopt_slice(b, y, 1, 0, half, 1);
+    y = qopt_binary(b, QOPT_OP_MULF, gate, qopt_slice(b, y, 1, half, half, 1));
+  }
+  return epilogue(g, sorts ? qopt_scatter(b, qopt_splat_like(b, y, 0), order, y, 0) : y);
+}
+
 static MlirValue bag(generator *g) {
   qopt_shape table = {2, {1 + below(g, 40), ONE_OF(g, int64_t, 1, 2, 7, 16, 32, 33, 64, 130)}};
   qopt_shape indices = {1, {any_length(g, 70)}};
@@ -156,6 +195,6 @@ static MlirValue bag(generator *g) {
   return qopt_embedding_bag(g->b, bag);
 }
 
-const step product_steps[] = {
-    {products, 8}, {like_siblings, 3}, {split_product, 2}, {integer_product, 2},
-    {linear, 2},   {bag, 2},           {NULL, 0}};
+const step product_steps[] = {{products, 8},        {like_siblings, 3}, {split_product, 2},
+                              {integer_product, 2}, {linear, 2},        {bag, 2},
+                              {experts, 3},         {NULL, 0}};

@@ -184,3 +184,12 @@ def test_argsort_and_scatter_reduce(tmp_path):
     inputs = [floats(2, 6), np.array([4, 0, 4]), floats(2, 3)]
     inputs[0][0] = [2, np.nan, 2, -1, np.nan, 0]
     g.check(tmp_path, results, inputs, 1e-6)
+
+
+def test_experts(tmp_path):
+    g = Graph("Mx8xf32", "3x128x8xf32", "Mx1xi64")
+    segments = "operandSegmentSizes = array<i32: 1, 0, 0, 1, 0, 0, 1>"
+    results = [
+        g.op("experts", g.arguments, "Mx128xf32", it + segments) for it in ("", "interleave, ")
+    ]
+    g.check(tmp_path, results, [floats(2, 8), floats(3, 128, 8), np.array([[2], [0]])], 1e-5)
