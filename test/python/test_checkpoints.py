@@ -439,7 +439,6 @@ REFUSALS = {
     r"down_proj.weight' in shape \[128, 256\]": lambda config, _: config.update(
         intermediate_size=64
     ),
-    "quantized expert": tensor("model.experts.0.w1.weight_scale_inv", lambda _: torch.ones(1)),
 }
 
 

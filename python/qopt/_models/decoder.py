@@ -73,6 +73,8 @@ class _LibraryStep(_Step):
 
 
 def _layouts(config: Any) -> list[caches.Layout]:
+    if getattr(config, "kv_lora_rank", None):  # DeepSeek caches what keys and values are made from.
+        return [(1, config.kv_lora_rank), (1, config.qk_rope_head_dim)] * config.num_hidden_layers
     heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
     depth = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
     return [(heads, depth)] * (2 * config.num_hidden_layers)

@@ -19,9 +19,10 @@ from qopt._program import Options
 from qopt._torch import conversion, private, record
 from qopt._torch.calibration.jobs import Job
 from qopt._torch.calibration.request import Request
-from qopt._torch.checkpoints import compressed_tensors, kept, layers, own, stored
+from qopt._torch.checkpoints import compressed_tensors, experts, kept, layers, own, stored
 from qopt._torch.checkpoints.files import Files
 from qopt._torch.checkpoints.stored import Activations, StoredLinear
+from qopt._torch.experts import layer as mixtures
 from qopt._torch.quantized import WIDE_DTYPES, QuantizedTensor
 from qopt._torch.quantizers import IntQuantizer
 from qopt._torch.selection import is_conv1d
@@ -109,27 +110,53 @@ def _install(layer: Any, name: str, linear: StoredLinear, activations: Activatio
             layer.register_buffer(key, part)
 
 
-def _stand_ins(quantized: reading.Quantized, config: Any, dtype: torch.dtype) -> dict[str, Tensor]:
-    """A Conv1D holds the transpose of its matrix, so the model's class must be asked."""
-    transposed = set()
-    if quantized.linears:
-        with torch.device("meta"):
-            model_class = _model_class(config)
-            empty = getattr(model_class, "from_config", model_class)(config)
-        transposed = {name for name, layer in empty.named_modules() if is_conv1d(layer)}
-    return {
-        name: torch.zeros((), dtype=dtype).expand(linear.shape[:: -1 if name in transposed else 1])
+def _empty_model(config: Any) -> Any:
+    with torch.device("meta"):
+        model_class = _model_class(config)
+        return getattr(model_class, "from_config", model_class)(config)
+
+
+def _stand_ins(quantized: reading.Quantized, empty: Any, dtype: torch.dtype) -> dict[str, Tensor]:
+    """By the name of the wide weight. A Conv1D and some experts hold the transpose of a matrix."""
+    transposed = {name for name, layer in empty.named_modules() if is_conv1d(layer)}
+    shapes: dict[str, Any] = {
+        f"{name}.weight": linear.shape[:: -1 if name in transposed else 1]
         for name, (linear, _) in quantized.linears.items()
     }
+    transposes = any(map(mixtures.is_transposed, mixtures.wide_experts(empty).values()))
+    for name, projection in quantized.projections.items():
+        count, *sizes = projection.stack().shape
+        shapes[name] = count, *sizes[:: -1 if transposes else 1]
+    return {name: torch.zeros((), dtype=dtype).expand(shape) for name, shape in shapes.items()}
+
+
+def _install_experts(
+    model: nn.Module, quantized: reading.Quantized, places: Mapping[int, str]
+) -> set[str]:
+    """Gives the names of the stand-ins that it has replaced."""
+    replaced: set[str] = set()
+    for name, layer in mixtures.wide_experts(model).items():
+        weights = mixtures.wide_weights(layer)
+        sources = {
+            key: places[it.data_ptr()] for key, it in weights.items() if it.data_ptr() in places
+        }
+        if sources and len(sources) < len(weights):
+            raise UnsupportedError(f"only one projection of '{name}' is quantized")
+        if sources:
+            mixtures.install(
+                model, name, {k: quantized.projections[it] for k, it in sources.items()}
+            )
+            replaced.update(sources.values())
+    return replaced
 
 
 def _install_all(model: nn.Module, quantized: reading.Quantized, places: Mapping[int, str]) -> None:
     """`places` has the name in the checkpoint for the address of each stand-in."""
-    left = set(places.values())
+    left = set(places.values()) - _install_experts(model, quantized, places)
     for name, layer in model.named_modules():
         weight = private.parameters_of(layer).get("weight")
         if weight is not None and (source := places.get(weight.data_ptr())):
-            _install(layer, name, *quantized.linears[source])
+            _install(layer, name, *quantized.linears[source.removesuffix(".weight")])
             left.discard(source)
     for name in sorted(left):
         raise UnsupportedError(
@@ -237,18 +264,24 @@ def load(
 
     entry = kept.Entry([shards, settings, str(dtype)] if shards else None)
     quantized = reading.take_quantized(adapter, tensors, dtype, override, entry)
-    if quantized.linears and quantize:
+    has_codes = bool(quantized.linears or quantized.projections)
+    if has_codes and quantize:
         raise InvalidArgumentError(f"'{files.name}' is quantized already, so quantize cannot apply")
-    if not quantized.linears and not quantize and activations == "int8":
+    if not has_codes and not quantize and activations == "int8":
         raise InvalidArgumentError(f"'{files.name}' is wide, so activations needs quantize too")
     if adapter is own.ADAPTER:
         _drop_records(tensors)
     for key, tensor in tensors.items():
         if key.endswith(".weight") and tensor.dtype not in (*WIDE_DTYPES, torch.float64):
             raise InvalidArgumentError(f"'{key}' holds codes in {tensor.dtype}, but has no scales")
-    stand_ins = _stand_ins(quantized, config, dtype)
-    for layer_name, stand_in in stand_ins.items():
-        if tensors.setdefault(f"{layer_name}.weight", stand_in) is not stand_in:
+    stand_ins = {}
+    if has_codes:
+        if mixtures.wide_experts(empty := _empty_model(config)):
+            quantized.projections |= experts.stack_linears(quantized.linears, dtype, entry)
+        stand_ins = _stand_ins(quantized, empty, dtype)
+    for key, stand_in in stand_ins.items():
+        if tensors.setdefault(key, stand_in) is not stand_in:
+            layer_name = key.removesuffix(".weight")
             raise InvalidArgumentError(f"'{layer_name}' has both codes and a wide weight")
 
     if "generation_config" not in keywords and files.find("generation_config.json"):
@@ -268,7 +301,7 @@ def load(
     _round_caches(model, quantized)
     if request:
         _quantize(model, request, entry)
-    if quantized.linears:
+    if has_codes:
         conversion.take_over_saving(model)
     model.requires_grad_(False)
     model.forward = CompiledForward(model, options, entry)

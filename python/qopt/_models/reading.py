@@ -10,16 +10,28 @@ from torch import Tensor
 
 from qopt._errors import Error, InvalidArgumentError, UnsupportedError
 from qopt._torch import progress
-from qopt._torch.checkpoints import compressed_tensors, fp8, gptq, kept, own, stored, torchao
+from qopt._torch.checkpoints import (
+    compressed_tensors,
+    experts,
+    fp8,
+    gptq,
+    kept,
+    own,
+    stored,
+    torchao,
+)
 from qopt._torch.checkpoints.files import Files
 from qopt._torch.checkpoints.stored import Activations, Adapter, Json, Source, StoredLinear
+from qopt._torch.experts.projection import QuantizedProjection
 
+_ONLY_EXPERTS = dataclasses.replace(own.ADAPTER, markers=())
 _ADAPTERS: dict[str, Callable[[Json], Adapter]] = {
     "awq": gptq.awq_adapter,
     "compressed-tensors": compressed_tensors.adapter,
     "fp8": fp8.adapter,
     "gptq": gptq.adapter,
     "modelopt": fp8.modelopt_adapter,
+    "mxfp4": lambda _: _ONLY_EXPERTS,
 }
 _INPUT_SCALES = re.compile(
     r".*\.(input_(scale|global_scale|zero_point)|_weight_act_\w*(scale|point))"
@@ -31,6 +43,8 @@ _HINT = 'activations="none" loads the weights without it'
 @dataclasses.dataclass
 class Quantized:
     linears: dict[str, tuple[StoredLinear, Activations]]
+    projections: dict[str, QuantizedProjection]
+    """By the name of the experts' wide weight. Those stored matrix by matrix are still linears."""
     cache_scales: dict[str, dict[str, Tensor]]
     """By attention layer, under "k" and "v"."""
     has_unit_cache_scales: bool
@@ -99,10 +113,13 @@ def take_quantized(
     entry: kept.Entry,
 ) -> Quantized:
     """What is left in `tensors` is for transformers to load."""
+    projections = {}
+    if adapter is _ONLY_EXPERTS:
+        projections = experts.take_mxfp4(tensors, dtype, override or stored.NOT_QUANTIZED)
+    elif adapter is own.ADAPTER:
+        projections = experts.take_own(tensors, dtype, override)
     marked = (key.rpartition(".") for key in tensors)
     names = sorted({name for name, _, suffix in marked if suffix in adapter.markers})
-    for name in filter(lambda name: ".experts." in f"{name}.", names):
-        raise UnsupportedError(f"'{name}' is a quantized expert, and qopt does not read those")
     linears = {}
     with _reading_settings():
         for name in progress.each(names, "loading"):
@@ -113,10 +130,12 @@ def take_quantized(
             for key in filter(_INPUT_SCALES.fullmatch, list(tensors)):
                 del tensors[key]
             _take_cache_scales(tensors)
-            return Quantized(linears, {}, False)
+            return Quantized(linears, projections, {}, False)
         with _with_hint():
             rounds_cache = adapter.check_cache()
     cache_scales = _take_cache_scales(tensors) if rounds_cache or adapter is own.ADAPTER else {}
     if rounds_cache and not cache_scales and not adapter.has_unit_cache_scales:
         raise InvalidArgumentError("the checkpoint has an FP8 cache, but no k_scale and v_scale")
-    return Quantized(linears, cache_scales, rounds_cache and adapter.has_unit_cache_scales)
+    return Quantized(
+        linears, projections, cache_scales, rounds_cache and adapter.has_unit_cache_scales
+    )

@@ -5,6 +5,7 @@ Each layer gets a new class and stays the same object, so hooks and other refere
 
 import functools
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from qopt._torch import private, progress, record, sharding
 from qopt._torch.calibration.jobs import Job
 from qopt._torch.calibration.request import Request
 from qopt._torch.checkpoints import kept, saving
+from qopt._torch.experts import quantizing as experts
 from qopt._torch.inference import QuantizedLayer, QuantizedLinear, quantized_embedding_class
 from qopt._torch.linear import AutocastLayer, Linear
 from qopt._torch.quantized import WIDE_DTYPES, QuantizedTensor, Quantizer
@@ -193,12 +195,13 @@ def quantize_layers(
     weights = (layer.weight for layer in selection.layers.values())
     if request.batches and any(map(sharding.is_distributed, weights)):
         raise InvalidArgumentError("calibrate a model first, and then shard it with qopt.parallel")
+    mixtures = experts.select(model, filter_fn, selection)
     names = {layer: name for name, layer in selection.layers.items()}
     jobs = [
         Job(names[group[0]], group, request.descriptors, request.is_searched)
         for group in _tied_groups(model, selection)
     ]
-    if jobs:
+    if jobs or mixtures:
         take_over_saving(model)
     if request.batches and jobs:
         request.calibrate(model, jobs, _install)
@@ -206,6 +209,11 @@ def quantize_layers(
         for job in progress.each(jobs, "quantizing"):
             with sharding.naming(job.name):
                 round_plainly(job, entry)
+    if request.batches and mixtures:
+        warnings.warn("qopt rounds the experts without calibration", stacklevel=3)
+    for name in progress.each([*mixtures], "quantizing experts"):
+        experts.round_plainly(model, name, request, entry)
+    selection.layers |= mixtures
     return selection
 
 
@@ -222,7 +230,8 @@ def quantize_(
 
     `weights` names a format, or is a quantizer; then `activations` may give one for the inputs.
     `filter_fn` may also come third. An embedding that is tied to a quantized layer reads that
-    layer's codes. It warns if a large part of the weights stays wide.
+    layer's codes. transformers' experts are quantized too, and the filter is shown the first of
+    them as a linear layer. It warns if a large part of the weights stays wide.
 
     `calibration` has sample inputs, by which 4-bit weights are rounded with much less harm. With
     it, `bits_per_weight` is a size up to which the layers that matter most get 8 bits.

@@ -120,11 +120,7 @@ class QuantizedLayer(nn.Module):
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         theirs = self._check_state(state_dict, prefix)
         if record.is_wide(state_dict, prefix):
-            warnings.warn(
-                "the state_dict has wide weights for some layers, so those "
-                "layers are wide again; call qopt.quantize_ to quantize them",
-                stacklevel=2,
-            )
+            warnings.warn(record.WIDE_AGAIN, stacklevel=2)
             self._make_wide(state_dict[prefix + "weight"].shape)
             self._load_from_state_dict(state_dict, prefix, *rest)
             return
@@ -152,7 +148,7 @@ class QuantizedLayer(nn.Module):
             self.register_parameter("bias", None if bias is None else nn.Parameter(bias))
 
 
-def _described(descriptor: str) -> str:
+def described(descriptor: str) -> str:
     """As a quantizer class, if one stands for it."""
     try:
         return descriptor and str(Quantizer.from_text(descriptor))
@@ -199,7 +195,7 @@ class QuantizedLinear(QuantizedLayer, AlwaysCalled):
         return y.view(*x.shape[:-1], self.out_features)
 
     def extra_repr(self) -> str:
-        weight, activations = map(_described, self._descriptors)
+        weight, activations = map(described, self._descriptors)
         sizes = f"{self.in_features}, {self.out_features}"
         return f"{sizes}, weight={weight}, activations={activations or None}"
 
@@ -230,7 +226,7 @@ class QuantizedEmbedding(QuantizedLayer, nn.Embedding):  # type: ignore[override
         return QuantizedTensor(*parts, self._row_descriptor, shape, self._dtype).dequantize()
 
     def extra_repr(self) -> str:
-        return f"{super().extra_repr()}, weight={_described(self._descriptors[0])}"
+        return f"{super().extra_repr()}, weight={described(self._descriptors[0])}"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return _new_embedding, (self._wide_class,), nn.Module.__getstate__(self)

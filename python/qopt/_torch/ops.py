@@ -225,3 +225,56 @@ matmul = _define(
     _matmul,
     _fake_matmul,
 )
+
+
+# ---- Experts ----
+
+
+def _experts_signature(
+    a: Spec,
+    a_quantizer: str,
+    b: tuple[Spec, ...],
+    b_quantizer: str,
+    choices: Spec,
+    bias: Spec | None,
+    dtype: torch.dtype,
+) -> _Signature:
+    rows, columns = a.shape
+    arguments = {
+        "a": parts_of(a_quantizer, False, rows, columns) if a_quantizer else [a],
+        "a_quantizer": a_quantizer,
+        "b": list(b),
+        "b_quantizer": b_quantizer,
+        "columns": columns,
+        "choices": choices,
+        "bias": bias,
+    }
+    each: Any = choices.shape[1]
+    return arguments, [Spec(dtype, (rows * each, b[0].shape[1]))]
+
+
+def _experts(
+    a: Sequence[Tensor],
+    a_quantizer: str,
+    b: Sequence[Tensor],
+    b_quantizer: str,
+    columns: int,
+    choices: Tensor,
+    bias: Tensor | None,
+    dtype: torch.dtype,
+) -> Any:
+    rows = _rows(len(a[0]), False, a_quantizer)
+    left, chosen = Spec(a[0].dtype, (rows, columns)), Spec(choices.dtype, (rows, choices.shape[1]))
+    key = left, a_quantizer, tuple(map(_spec, b)), b_quantizer, chosen, _spec(bias), dtype
+    return _run("experts", _experts_signature, key, *a, *b, choices, bias)
+
+
+experts = _define(
+    "experts(Tensor[] a, str a_quantizer, Tensor[] b, str b_quantizer, SymInt columns, "
+    "Tensor choices, Tensor? bias, ScalarType dtype) -> Tensor",
+    _experts,
+    lambda a, _, b, __, ___, choices, bias, dtype: a[0].new_empty(
+        (choices.numel(), b[0].shape[1]), dtype=dtype
+    ),
+)
+"""Each part of `b` has a first axis for the experts. The result has a row for each choice."""

@@ -142,6 +142,27 @@ def _needing_their_storage(nodes: Sequence[Node], candidates: Collection[Node]) 
     return found
 
 
+def _is_complex(node: Node) -> bool:
+    return _is_tensor(node) and value_of(node).is_complex()
+
+
+def _is_returned_complex(node: Node) -> bool:
+    """Whether the graph returns a complex tensor, or a view of one, as this node."""
+    if any(user.op == "output" for user in node.users):
+        while is_view(node) and not _is_complex(node):
+            node = _first_input(node)
+        return _is_complex(node)
+    return False
+
+
+def _complex_nodes(ours: Collection[Node], has_fallbacks: bool) -> dict[Node, str]:
+    """A piece cannot take or give complex tensors, so they are qopt's only in a single piece."""
+    touching = [it for it in ours if any(map(_is_complex, [it, *it.all_input_nodes]))]
+    if touching and (has_fallbacks or any(map(_is_returned_complex, ours))):
+        return dict.fromkeys(touching, "it has complex numbers, which PyTorch may need")
+    return {}
+
+
 def find_support(
     nodes: Sequence[Node], hints: Pins, elsewhere: Mapping[Node, str]
 ) -> tuple[set[Node], dict[Node, str], set[sympy.Symbol]]:
@@ -172,7 +193,8 @@ def find_support(
         reasons[node] = "its result has gaps or an offset, which a later reader can see"
         del candidates[node]
     if not candidates or _takes_each_kind(candidates, hints):
-        return set(candidates), reasons, set()
+        left = _complex_nodes(candidates, bool(reasons))
+        return set(candidates) - left.keys(), reasons | left, set()
 
     piece = _piece_to_try(candidates)
     excess = {symbol: hints[symbol] for symbol in piece.symbols[sizes.MAX_DYNAMIC :]}
@@ -192,7 +214,8 @@ def find_support(
                 pins = fewer
 
     ours = {n for n in candidates if (_first_input(n) if is_item(n) else n) not in refused}
-    return ours, reasons | refused, {*pins, *excess}
+    refused |= _complex_nodes(ours, bool(reasons or refused))
+    return ours - refused.keys(), reasons | refused, {*pins, *excess}
 
 
 # ---- When it runs ----

@@ -217,6 +217,10 @@ def state_dict_hooks(model: nn.Module) -> Collection[Any]:
     return model._state_dict_hooks.values()
 
 
+def is_expert_parallel(experts: nn.Module) -> bool:
+    return getattr(experts, "_is_expert_parallel", False)
+
+
 def pass_for_parameter(tensor: Any) -> None:
     tensor._is_param = True
 

@@ -24,6 +24,11 @@ PUBLISHED_KEYS = "weight_zero_points", "weight_tensor_scale", "input_given", "in
 THIRD_KEYS = "weight_amax", "weight_zero_points", "weight_tensor_scale"
 """A weight has at most one of these."""
 
+WIDE_AGAIN = (
+    "the state_dict has wide weights for some layers, so those layers are wide again; call "
+    "qopt.quantize_ to quantize them"
+)
+
 # For the weights, then for the activations.
 FORMATS: dict[str, tuple[Quantizer, Quantizer | None]] = {
     "fp8": (q.Float8RowQuantizer(), q.Float8RowQuantizer()),
@@ -94,7 +99,7 @@ def _guess_format(tensors: Mapping[str, Any], shape: tuple[int, ...]) -> str:
     names = [
         f"'{name}'"
         for name, (weights, _) in FORMATS.items()
-        if found == ops.parts_of(weights.to_text(), False, *shape)
+        if found == ops.parts_of(weights.to_text(), False, *shape[-2:])
     ]
     return f"{' or '.join(names)} ({_layout(tensors)})" if names else _layout(tensors)
 

@@ -29,6 +29,7 @@ SCALAR_TYPES = {
         "float16": 6,
         "float32": 7,
         "float64": 8,
+        "complex64": 10,
         "bool": 12,
         "bfloat16": 13,
         "uint16": 28,

@@ -14,7 +14,7 @@ from qopt._torch.layer import under_torch_autocast
 from qopt._torch.training import RecipeLayer
 
 
-def _is_dense(layer: nn.Module) -> bool:
+def is_dense(layer: nn.Module) -> bool:
     """Llama 4's experts each get an equal share of the rows, which are already weighted."""
     return any(each.__name__ == "Llama4TextExperts" for each in type(layer).__mro__)
 
@@ -22,7 +22,7 @@ def _is_dense(layer: nn.Module) -> bool:
 def is_experts(layer: nn.Module) -> bool:
     """Whether it has stacked weights, which transformers' shared implementations can run."""
     down = private.parameters_of(layer).get("down_proj")
-    is_known = {"has_gate", "has_bias", "is_transposed"} <= vars(layer).keys() or _is_dense(layer)
+    is_known = {"has_gate", "has_bias", "is_transposed"} <= vars(layer).keys() or is_dense(layer)
     return is_known and down is not None and down.dim() == 3
 
 
@@ -41,7 +41,7 @@ class AutocastExperts(RecipeLayer):
         region = self._region()
         if not region.enabled and not region.calibrating:
             return super().forward(*arguments, **keywords)
-        if _is_dense(self):
+        if is_dense(self):
             return self._dense(region, *arguments, **keywords)
         return self._routed(region, *arguments, **keywords)
 

@@ -20,7 +20,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from qopt import _native
 from qopt._torch import private
-from qopt._torch.partition import name_of
+from qopt._torch.partition import is_view, name_of
 from qopt._torch.sizes import extent, value_of
 
 _SMALL_BYTES = 4 << 10
@@ -35,6 +35,9 @@ _PRODUCTS = {
     **dict.fromkeys(("_embedding_bag", "_embedding_bag_forward_only"), (0,)),
     "addmm": (1, 2),
     "_scaled_mm": (0, 1, 2, 3),
+    **dict.fromkeys(("_grouped_mm", "grouped_mm_fallback"), (1,)),
+    "_scaled_grouped_mm": (1, 3),
+    "experts": (2,),
     "matmul": (0, 3),  # qopt's own. ATen's has been broken down by now.
 }
 _BATCHED_PRODUCTS = {"bmm": (0, 1), "baddbmm": (1, 2)}
@@ -57,6 +60,14 @@ def _nodes_in(arguments: Any) -> list[Node]:
     return nodes
 
 
+def _stack_behind(matrices: Any) -> Any:
+    """The experts that `matrices` were chosen from, as in `bmm(experts[choices], rows)`."""
+    while is_view(matrices):
+        matrices = matrices.all_input_nodes[0]
+    is_chosen = name_of(matrices) in ("index", "index_select")
+    return matrices.args[0] if is_chosen and value_of(matrices.args[0]).dim() == 3 else None
+
+
 def _read_by(
     products: Mapping[str, Sequence[int]], nodes: Sequence[Node], weights: Collection[Node]
 ) -> set[Node]:
@@ -73,6 +84,8 @@ def _read_by(
     for node in reversed(nodes):
         positions = products.get(name_of(node), ())
         factors = [each for i, each in enumerate(node.args) if i in positions]
+        if products is _BATCHED_PRODUCTS:
+            factors += map(_stack_behind, factors[:])
         operands = node.all_input_nodes if node in found else factors
         found.update(constant.intersection(_nodes_in(operands)))
     return found.intersection(weights)

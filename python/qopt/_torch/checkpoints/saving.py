@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from qopt import _descriptors
 from qopt._errors import FileError, UnsupportedError
 from qopt._torch import record
-from qopt._torch.checkpoints import compressed_tensors, layers, stored
+from qopt._torch.checkpoints import compressed_tensors, experts, layers, stored
 from qopt._torch.checkpoints.stored import Json, Source
+from qopt._torch.experts.projection import QuantizedProjection
 from qopt._torch.inference import QuantizedLayer, QuantizedLinear
 
 _KINDS = {name: kind for kind, name in compressed_tensors.CODE_FORMATS.items()}
@@ -133,21 +134,34 @@ def _input_tensors(layer: QuantizedLinear) -> dict[str, Tensor]:
     return {"input_scale": scale} | zero_point
 
 
+def _expert_linears(model: Any) -> dict[str, QuantizedLinear]:
+    """Each matrix of each expert, under the name that the model's own checkpoints give it."""
+    linears: dict[str, QuantizedLinear] = {}
+    for name, layer in model.named_modules():
+        if isinstance(layer, QuantizedProjection):
+            owner, _, key = name.rpartition(".")
+            names = experts.published_names(model.config.get_text_config().model_type)
+            if key not in names:
+                raise UnsupportedError("stacked experts")
+            linears |= experts.as_linears(owner, layer, names[key])
+    return linears
+
+
 def _convert(model: nn.Module, state: dict[str, Any]) -> dict[str, Any]:
     """Rewrites `state`, unless it raises UnsupportedError. Gives what config.json gains."""
     quantized = {n: it for n, it in model.named_modules() if isinstance(it, QuantizedLayer)}
     linears = {name: it for name, it in quantized.items() if isinstance(it, QuantizedLinear)}
+    embeddings = {name: it for name, it in quantized.items() if isinstance(it, nn.Embedding)}
+    linears |= _expert_linears(model)
     members = collections.defaultdict(list)
     for name, linear in linears.items():
         members[linear._descriptors, json.dumps(_scheme(linear))].append(name)
 
-    for name, layer in quantized.items():
+    for name in quantized:
         for key in (*record.CODE_KEYS, *record.PUBLISHED_KEYS, "weight"):
             state.pop(f"{name}.{key}", None)
-        if (
-            name not in linears
-        ):  # Servers want a wide embedding, and rows are looked up wide anyway.
-            state[f"{name}.weight"] = layer._values(layer._dtype)
+    # Servers want a wide embedding, and rows are looked up wide anyway.
+    state |= {f"{name}.weight": it._values(it._dtype) for name, it in embeddings.items()}
     groups, own = {}, {}
     by_size = sorted(members.items(), key=lambda item: -len(item[1]))
     for i, (((_, inputs), text), names) in enumerate(by_size):
@@ -170,7 +184,7 @@ def _convert(model: nn.Module, state: dict[str, Any]) -> dict[str, Any]:
     }
     config: dict[str, Any] = {"quantization_config": settings}
     config[compressed_tensors.OWN_KEY] = {"version": compressed_tensors.OWN_VERSION, "groups": own}
-    return config | ({"tie_word_embeddings": False} if len(linears) < len(quantized) else {})
+    return config | ({"tie_word_embeddings": False} if embeddings else {})
 
 
 def _replace_files(source: Path, folder: Path) -> None:
@@ -200,6 +214,8 @@ def save_pretrained(model: Any, save_directory: str | os.PathLike[str], **keywor
             stacklevel=2,
         )
         additions = {}
+        if any(isinstance(layer, QuantizedProjection) for layer in model.modules()):
+            keywords["save_original_format"] = False  # It would take their codes for wide weights.
     pushes, folder = keywords.pop("push_to_hub", False), Path(save_directory)
     if pushes:
         raise UnsupportedError("save a quantized model to a folder, and then upload that folder")
