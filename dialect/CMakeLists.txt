@@ -1,5 +1,5 @@
 qopt_component(dialect
-  access.c builder.c constant.c containers.c context.c dim.c division.c function.c interface.c ir.c
+  access.c builder.c constant.c containers.c context.c convolution.c dim.c division.c function.c interface.c ir.c
   kernel.c library.c operand.c ops.c quantized.c shape.c
   equations.c experts.c formulas.c requirements.c routing.c
   attention.c verify_attention.c reference/attention.c

@@ -94,9 +94,18 @@ bool qopt_rewrite_is_enabled(const qopt_context *context, const char *name) {
   return !json_object_get(context->disabled, name);
 }
 
+static qopt_label key_of(const char *name, MlirOperation op) {
+  return qopt_labelf("%p %s", mlirOperationGetLocation(op).ptr, name);
+}
+
+bool qopt_has_declined(const qopt_context *context, const char *name, MlirOperation op) {
+  const json_t *entry = json_object_get(context->rewrites, key_of(name, op).text);
+  return json_is_false(json_object_get(entry, "applied"));
+}
+
 static void note(qopt_context *context, const char *name, MlirOperation op, const char *reason) {
   MlirLocation location = mlirOperationGetLocation(op);
-  qopt_label key = qopt_labelf("%p %s", location.ptr, name);
+  qopt_label key = key_of(name, op);
   if (json_is_true(json_object_get(json_object_get(context->rewrites, key.text), "applied")))
     return;
   json_object_set_new_nocheck(context->rewrites, key.text,

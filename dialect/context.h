@@ -55,6 +55,8 @@ void qopt_note_applied(qopt_context *context, const char *name, MlirOperation op
 /// Records why a rewrite that nearly matched at `op` did not fire. Returns false.
 bool qopt_note_declined(qopt_context *context, const char *name, MlirOperation op,
                         const char *format, ...) __attribute__((format(printf, 4, 5)));
+/// Whether that rewrite has been declined at `op`, and has not fired there since.
+bool qopt_has_declined(const qopt_context *context, const char *name, MlirOperation op);
 /// Records an operator that cannot be imported. `node` is its name in the source graph.
 void qopt_note_fallback(qopt_context *context, const char *op, const char *node,
                         const char *reason);

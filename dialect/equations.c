@@ -57,6 +57,13 @@ bool qopt_equate(qopt_equations *equations, qopt_dim a, qopt_dim b) {
     solve(equations, b, a);
     solve(equations, a, b);
   }
+  if (a != b && !equations->has_grown && a > 0 && b > 0 && a != QOPT_DIM_INVALID &&
+      b != QOPT_DIM_INVALID) {
+    qopt_dim common = qopt_dim_gcd(a, b);
+    qopt_dim rest_a = qopt_dim_exact_div(a, common), rest_b = qopt_dim_exact_div(b, common);
+    solve(equations, rest_b, rest_a);
+    solve(equations, rest_a, rest_b);
+  }
   return a == b && a != QOPT_DIM_INVALID;
 }
 

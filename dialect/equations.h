@@ -15,7 +15,8 @@ typedef struct qopt_equations {
 /// `dim` with every substitution made.
 qopt_dim qopt_equations_apply(const qopt_equations *equations, qopt_dim dim);
 
-/// Whether a == b already. If not, and one is a size that the other can replace, records that.
+/// Whether a == b already. If not, and one is a size that the other can replace once their common
+/// factors are cancelled, records that.
 bool qopt_equate(qopt_equations *equations, qopt_dim a, qopt_dim b);
 /// Whether `factor` divides `dim` already. If not, and scaling one size would do, records that.
 bool qopt_equate_multiple(qopt_equations *equations, qopt_dim dim, qopt_dim factor);

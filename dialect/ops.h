@@ -90,6 +90,7 @@ typedef enum qopt_op_class {
   OP(MATMUL, "qopt.matmul", LIBRARY, 0)                                                            \
   OP(LINEAR, "qopt.linear", LIBRARY, 0)                                                            \
   OP(CONV, "qopt.conv", LIBRARY, 0)                                                                \
+  OP(GENERAL_CONV, "qopt.general_conv", LIBRARY, 0)                                                \
   OP(EXPERTS, "qopt.experts", LIBRARY, 0)                                                          \
   OP(ATTENTION, "qopt.attention", LIBRARY, 0)                                                      \
   OP(SCATTER, "qopt.scatter", LIBRARY, 0)                                                          \

@@ -291,6 +291,16 @@ irdl.dialect @qopt {
     irdl.results(result: %result)
   }
 
+  // A conv in f32 over up to three axes. With the unit `transposed`, each element of the input adds a
+  // window to the result, and the padding is cut off that. The weights are [O, ..., C / groups].
+  irdl.operation @general_conv {
+    %input = irdl.base "!builtin.tensor"
+    %weight = irdl.base "!builtin.tensor"
+    %result = irdl.base "!builtin.tensor"
+    irdl.operands(input: %input, weight: %weight)
+    irdl.results(result: %result)
+  }
+
   // The sum or max of each window, which is described as a conv's. Padding takes no part.
   irdl.operation @pool {
     %source = irdl.base "!builtin.tensor"

@@ -2,15 +2,17 @@
 
 #include <math.h>
 
-enum { MAX_WINDOW_NUMBER = 1 << 16, LISTS = 5 };
+enum { MAX_WINDOW_NUMBER = 1 << 16, LISTS = QOPT_WINDOW_ATTRS };
 
 static const char *const names[LISTS] = {"size", "stride", "dilation", "pad_before", "pad_after"};
 
 qopt_window qopt_window_of(MlirOperation op) {
-  int64_t lists[LISTS][QOPT_MAX_WINDOW_RANK] = {0};
-  qopt_window window = {qopt_shape_of(qopt_operand(op, 0)).rank - 2};
+  int64_t lists[LISTS][QOPT_MAX_GENERAL_WINDOW_RANK] = {0};
+  qopt_window window = {qopt_shape_of(qopt_operand(op, 0)).rank - 2,
+                        .is_transposed = qopt_has_attr(op, "transposed")};
   for (int i = 0; i < LISTS; i++)
-    if (qopt_as_ints(qopt_attr(op, names[i]), lists[i], QOPT_MAX_WINDOW_RANK) != window.rank)
+    if (qopt_as_ints(qopt_attr(op, names[i]), lists[i], QOPT_MAX_GENERAL_WINDOW_RANK) !=
+        window.rank)
       return (qopt_window){-1};
   for (int i = 0; i < window.rank; i++)
     window.axes[i] =
@@ -18,36 +20,49 @@ qopt_window qopt_window_of(MlirOperation op) {
   return window;
 }
 
-static int64_t extent_of(struct qopt_window_axis axis) {
-  return (axis.size - 1) * axis.dilation + 1;
-}
-
 static bool is_between(int64_t least, int64_t number) {
   return number >= least && number <= MAX_WINDOW_NUMBER;
+}
+
+static qopt_dim transposed_places(struct qopt_window_axis axis, qopt_dim length) {
+  int64_t extra = qopt_window_extent(axis) - axis.stride - axis.before - axis.after;
+  return qopt_dim_add(qopt_dim_mul(length, axis.stride), extra);
 }
 
 const char *qopt_window_problem(qopt_window window, qopt_shape shape) {
   if (window.rank < 1 || window.rank > QOPT_MAX_WINDOW_RANK || shape.rank != window.rank + 2)
     return "its window must describe the 1 or 2 axes between the batch and the channels";
+  return window.is_transposed ? "its window cannot be transposed"
+                              : qopt_general_window_problem(window, shape);
+}
+
+const char *qopt_general_window_problem(qopt_window window, qopt_shape shape) {
+  if (window.rank < 1 || window.rank > QOPT_MAX_GENERAL_WINDOW_RANK ||
+      shape.rank != window.rank + 2)
+    return "its window must describe the 1 to 3 axes between the batch and the channels";
   for (int i = 0; i < window.rank; i++) {
     struct qopt_window_axis axis = window.axes[i];
     if (!is_between(1, axis.size) || !is_between(1, axis.stride) || !is_between(1, axis.dilation) ||
         !is_between(0, axis.before) || !is_between(0, axis.after))
       return "its window needs a size, stride and dilation from 1, and padding from 0, to 65536";
-    if (shape.dims[i + 1] < extent_of(axis) - axis.before - axis.after)
+    if (window.is_transposed && transposed_places(axis, shape.dims[i + 1]) < 0)
+      return "its padding is larger than its result";
+    if (!window.is_transposed &&
+        shape.dims[i + 1] < qopt_window_extent(axis) - axis.before - axis.after)
       return "its window is larger than its padded input";
   }
   return NULL;
 }
 
 qopt_dim qopt_window_places(struct qopt_window_axis axis, qopt_dim length) {
-  int64_t extra = axis.before + axis.after - extent_of(axis) + axis.stride;
+  int64_t extra = axis.before + axis.after - qopt_window_extent(axis) + axis.stride;
   return qopt_dim_floor_div(qopt_dim_add(length, extra), axis.stride);
 }
 
 qopt_shape qopt_window_shape(qopt_window window, qopt_shape shape) {
   for (int i = 0; i < window.rank; i++)
-    shape.dims[i + 1] = qopt_window_places(window.axes[i], shape.dims[i + 1]);
+    shape.dims[i + 1] = (window.is_transposed ? transposed_places : qopt_window_places)(
+        window.axes[i], shape.dims[i + 1]);
   return shape;
 }
 
@@ -56,9 +71,8 @@ double qopt_lowest_number(qopt_format format) {
   return info->is_float && info->specials == QOPT_SPECIALS_IEEE ? -INFINITY : info->min;
 }
 
-/// Builds the op with the window's attributes in its first five places.
-static MlirValue build_sliding(qopt_builder *b, qopt_op_spec spec, qopt_window window) {
-  int64_t lists[LISTS][QOPT_MAX_WINDOW_RANK];
+MlirValue qopt_build_sliding(qopt_builder *b, qopt_op_spec spec, qopt_window window) {
+  int64_t lists[LISTS][QOPT_MAX_GENERAL_WINDOW_RANK];
   for (int i = 0; i < window.rank; i++) {
     struct qopt_window_axis axis = window.axes[i];
     int64_t numbers[] = {axis.size, axis.stride, axis.dilation, axis.before, axis.after};
@@ -78,7 +92,7 @@ MlirValue qopt_conv_op(qopt_builder *b, qopt_quantized input, qopt_quantized wei
   shape.dims[shape.rank - 1] = qopt_shape_of(weight.codes).dims[0];
   MlirAttribute input_attr = qopt_complete_for_reading(b, &input);
   MlirAttribute weight_attr = qopt_complete_for_reading(b, &weight);
-  return build_sliding(
+  return qopt_build_sliding(
       b,
       (qopt_op_spec){"qopt.conv",
                      QOPT_OPERANDS(input.codes, input.scale, input.zero_point, weight.codes,
@@ -94,10 +108,10 @@ MlirValue qopt_pool(qopt_builder *b, qopt_reduce_kind kind, MlirValue x, qopt_wi
   MlirType type =
       qopt_tensor_type(b->mlir, qopt_format_of(x), qopt_window_shape(window, qopt_shape_of(x)));
   MlirAttribute name = qopt_string_attr(b->mlir, qopt_reduce_kind_name(kind));
-  return build_sliding(b,
-                       (qopt_op_spec){"qopt.pool", QOPT_OPERANDS(x), QOPT_RESULT(type),
-                                      .attrs = {[LISTS] = {"kind", name}}},
-                       window);
+  return qopt_build_sliding(b,
+                            (qopt_op_spec){"qopt.pool", QOPT_OPERANDS(x), QOPT_RESULT(type),
+                                           .attrs = {[LISTS] = {"kind", name}}},
+                            window);
 }
 
 // ---- Channels first ----
@@ -124,46 +138,14 @@ static MlirValue to_first(qopt_builder *b, MlirValue x) {
   return qopt_transpose(b, x, qopt_invert_permutation(qopt_channels_last(qopt_shape_of(x).rank)));
 }
 
-static qopt_window sized_by(qopt_window window, qopt_shape weight) {
-  for (int i = 0; i < window.rank && i < QOPT_MAX_WINDOW_RANK; i++)
-    window.axes[i].size = weight.dims[i + 2];
-  return window;
-}
-
-const char *qopt_convolve_problem(qopt_shape x, qopt_shape weight, qopt_window window,
-                                  int64_t groups) {
-  const char *problem = qopt_window_problem(sized_by(window, weight), qopt_channels_last_shape(x));
-  if (problem)
-    return problem;
-  qopt_dim count = qopt_shape_count(weight);
-  if (weight.rank != x.rank || count == 0 || !qopt_dim_is_static(count))
-    return "its weights need its input's rank, and a static shape that is not empty";
-  if (!is_between(1, groups) || weight.dims[0] % groups || weight.dims[1] * groups != x.dims[1])
-    return "its channels do not match its weights and groups";
-  return NULL;
-}
-
-MlirValue qopt_convolve(qopt_builder *b, MlirValue x, MlirValue weight, MlirValue bias,
-                        qopt_window window, int64_t groups) {
-  qopt_quantized input = {to_last(b, x)}, filters = {to_last(b, weight)};
-  MlirValue sum =
-      to_first(b, qopt_conv_op(b, input, filters, sized_by(window, qopt_shape_of(weight)), groups));
-  if (!qopt_present(bias))
-    return sum;
-  qopt_shape shape = qopt_shape_of(sum);
-  return qopt_binary(b, QOPT_OP_ADDF, sum,
-                     qopt_broadcast_blocks(b, qopt_cast(b, bias, QOPT_F32), shape,
-                                           qopt_block_along(shape.rank, 1, 1, QOPT_WHOLE_AXIS)));
-}
-
 /// Rounding up is more padding: for one more window, unless that would start in the padding.
 static qopt_window window_for(qopt_pooling pooling, qopt_shape x) {
   for (int i = 0; pooling.rounds_up && i < pooling.window.rank; i++) {
     struct qopt_window_axis *axis = &pooling.window.axes[i];
     int64_t length = axis->before + x.dims[i + 2];
-    int64_t missing = (extent_of(*axis) - length - axis->after) % axis->stride;
+    int64_t missing = (qopt_window_extent(*axis) - length - axis->after) % axis->stride;
     missing += missing < 0 ? axis->stride : 0;
-    if (axis->after + missing < extent_of(*axis))
+    if (axis->after + missing < qopt_window_extent(*axis))
       axis->after += missing;
   }
   return pooling.window;

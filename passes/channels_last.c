@@ -2,10 +2,12 @@
 // first, until that meets the next layer's transpose and both vanish.
 //
 //   transpose(relu(transpose(conv) + bias))  =>  relu(conv + bias)
+#include "dialect/convolution.h"
 #include "passes/cleanup.h"
 #include "passes/passes.h"
 #include "passes/sink.h"
 #include "passes/windows.h"
+#include "runtime/onednn/bridge.h"
 
 #include <string.h>
 
@@ -14,10 +16,6 @@ typedef struct twin {
   const void *key;
   MlirValue value;
 } twin;
-
-static bool slides(MlirOperation op) {
-  return qopt_kind(op) == QOPT_OP_CONV || qopt_kind(op) == QOPT_OP_POOL;
-}
 
 static bool transposes_by(MlirOperation op, qopt_permutation permutation) {
   return qopt_kind(op) == QOPT_OP_TRANSPOSE &&
@@ -109,7 +107,7 @@ static void move_ops(qopt_context *context, MlirBlock body) {
     qopt_permutation to_last = qopt_channels_last(qopt_shape_of(qopt_result(op)).rank);
     qopt_permutation to_first = qopt_invert_permutation(to_last);
     qopt_builder b = qopt_builder_before(context, op);
-    if (slides(qopt_producer(source)) && transposes_by(op, to_first)) {
+    if (qopt_slides(qopt_producer(source)) && transposes_by(op, to_first)) {
       hmput(twins, qopt_result(op).ptr, source);
     } else if (reads_twin(twins, op) && transposes_by(op, to_last)) {
       qopt_replace_op(op, hmget(twins, source.ptr));
@@ -125,14 +123,46 @@ static void move_ops(qopt_context *context, MlirBlock body) {
   hmfree(twins);
 }
 
+/// Notes why not, unless the user has turned it off.
+static bool can_use_onednn(qopt_context *context, MlirOperation conv) {
+  const qopt_onednn_bridge *bridge;
+  if (!qopt_rewrite_is_enabled(context, "use-onednn"))
+    return false;
+  qopt_isa own;
+  if (qopt_isa_current(&own) != QOPT_OK || !qopt_isa_includes(own, context->target->isa))
+    return qopt_note_declined(context, "use-onednn", conv,
+                              "it runs as ordinary convolutions, since the target may lack oneDNN");
+  if (qopt_host_of(context->target)->architecture != QOPT_OWN_ARCHITECTURE)
+    return qopt_note_declined(context, "use-onednn", conv,
+                              "it runs as ordinary convolutions: the code is for another "
+                              "architecture, which may lack oneDNN");
+  if (qopt_onednn_load(&bridge) != QOPT_OK)
+    return qopt_note_declined(context, "use-onednn", conv, "it runs as ordinary convolutions: %s",
+                              qopt_last_error());
+  qopt_note_applied(context, "use-onednn", conv);
+  return true;
+}
+
+static void split_groups(qopt_context *context, MlirOperation conv) {
+  qopt_builder b = qopt_builder_before(context, conv);
+  if (qopt_last_dim(qopt_shape_of(qopt_quantized_of(conv, QOPT_ROLE_SECOND).codes)) == 1)
+    qopt_note_declined(
+        context, "form-linear", conv,
+        "a depthwise convolution has no matrix to multiply, so it runs as fused sums in f32");
+  qopt_replace_op(conv, qopt_expand_groups(&b, conv));
+}
+
 bool qopt_pass_channels_last(qopt_context *context, MlirOperation module) {
   QOPT_EACH_GRAPH(function, module) {
     move_ops(context, qopt_body(function));
     QOPT_EACH_OP(op, qopt_body(function)) {
       qopt_builder b = qopt_builder_before(context, op);
-      if (qopt_kind(op) == QOPT_OP_CONV && qopt_int_of(op, "groups", 1) > 1)
-        qopt_replace_op(op, qopt_expand_groups(&b, op));
+      if (qopt_kind(op) == QOPT_OP_GENERAL_CONV && !can_use_onednn(context, op))
+        qopt_replace_op(op, qopt_expand_general_conv(&b, op));
     }
+    QOPT_EACH_OP(op, qopt_body(function))
+      if (qopt_kind(op) == QOPT_OP_CONV && qopt_int_of(op, "groups", 1) > 1)
+        split_groups(context, op);
     qopt_remove_dead_ops(qopt_body(function));
   }
   return true;

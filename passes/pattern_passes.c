@@ -69,5 +69,6 @@ bool qopt_is_rewrite_name(const char *name) {
       return true;
   return strcmp(name, "concat-linear") == 0 || strcmp(name, "interleave-gate") == 0 ||
          strcmp(name, "fold-constants") == 0 || strcmp(name, "fuse-epilogue") == 0 ||
-         strcmp(name, "fuse") == 0 || strcmp(name, "pack-experts") == 0;
+         strcmp(name, "fuse") == 0 || strcmp(name, "pack-experts") == 0 ||
+         strcmp(name, "use-onednn") == 0;
 }

@@ -222,6 +222,20 @@ typedef struct qopt_conv_call {
 
 QOPT_API QOPT_MUST_USE qopt_status qopt_conv_run(const qopt_conv_call *call);
 
+/// A convolution in f32 over one to three axes. All tensors are dense, with their channels last.
+typedef struct qopt_general_conv_call {
+  int64_t is_transposed, rank, groups, channels, filters;
+  int64_t sizes[3], strides[3], dilations[3];
+  int64_t before[3], after[3]; ///< Padding, which a transposed convolution cuts off its result.
+  int64_t images, lengths[3], places[3];
+  const float *input;   ///< [images, lengths..., channels]
+  const float *weights; ///< [filters, sizes..., channels / groups]
+  float *result;        ///< [images, places..., filters]
+} qopt_general_conv_call;
+
+/// Fails with QOPT_UNSUPPORTED if oneDNN cannot be loaded.
+QOPT_API QOPT_MUST_USE qopt_status qopt_general_conv_run(const qopt_general_conv_call *call);
+
 // ---- Attention ----
 
 /// [batch, head, row, column], with adjacent columns. Strides are in elements and may be 0.

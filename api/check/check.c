@@ -63,7 +63,7 @@ static qopt_leeway sum_tolerance(const checker *c, MlirOperation op, const qopt_
   double terms = (double)(is_bag    ? source.count
                           : reduces ? source.count / result->count + 1
                                     : qopt_last_dim(source.shape));
-  if (qopt_kind(op) == QOPT_OP_CONV || qopt_kind(op) == QOPT_OP_POOL)
+  if (qopt_slides(op))
     terms = (reduces ? 1 : terms) * (double)qopt_window_taps(qopt_window_of(op));
   qopt_leeway tolerance = reduces ? (qopt_leeway){0} : qopt_term_leeway(c->extents, op);
   if (is_bag && qopt_has_attr(op, "mean")) // Its sum can overflow before it is divided.

@@ -1,5 +1,5 @@
 // Convolution, pooling, and batch normalization for inference.
-#include "dialect/window.h"
+#include "dialect/convolution.h"
 #include "import/aten/operators.h"
 
 #include <string.h>
@@ -17,8 +17,8 @@ static int64_t per_axis(aten_node *n, const char *name, int rank, int axis, int6
 static MlirValue batched_input(aten_node *n, int rank) {
   MlirValue x = aten_self(n);
   qopt_shape shape = qopt_shape_of(x), batched = {rank + 2, {1}};
-  if (rank < 1 || rank > QOPT_MAX_WINDOW_RANK)
-    aten_refuse(n, "only windows over 1 or 2 axes are supported");
+  if (rank < 1 || rank > QOPT_MAX_GENERAL_WINDOW_RANK)
+    aten_refuse(n, "only windows over 1 to 3 axes are supported");
   if (shape.rank != rank + 1 && shape.rank != rank + 2)
     aten_reject(n, "its input needs %d or %d axes", rank + 1, rank + 2);
   memcpy(batched.dims + batched.rank - shape.rank, shape.dims, shape.rank * sizeof *shape.dims);
@@ -64,32 +64,37 @@ static void leave_out_other_results(aten_node *n) {
 enum { NUMBERED_PADDING, NAMED_PADDING, TRANSPOSED };
 
 static MlirValue convolution(aten_node *n) {
-  if (n->variant == TRANSPOSED || aten_flag(n, "transposed", false))
-    aten_refuse(n, "transposed convolutions are not supported");
   MlirValue weight = aten_value(n, "weight"), bias = aten_optional(n, "bias");
   qopt_shape filters = qopt_shape_of(weight);
-  qopt_window window = {filters.rank - 2};
+  qopt_window window = {filters.rank - 2, .is_transposed = n->variant == TRANSPOSED ||
+                                                           aten_flag(n, "transposed", false)};
+  int64_t groups = aten_int(n, "groups", 1);
   MlirValue x = batched_input(n, window.rank);
   qopt_format format = qopt_format_of(x);
   if (format != qopt_format_of(weight) ||
       (format != QOPT_F32 && format != QOPT_BF16 && format != QOPT_F16))
     aten_refuse(n, "only convolutions of f32, bf16 or f16 are supported");
-  if (qopt_present(bias) && qopt_count_of(bias) != filters.dims[0])
+  if (qopt_present(bias) &&
+      qopt_count_of(bias) !=
+          (window.is_transposed ? qopt_dim_mul(filters.dims[1], groups) : filters.dims[0]))
     aten_reject(n, "its bias needs one number for each filter");
 
   for (int i = 0; i < window.rank; i++) {
     struct qopt_window_axis *axis = &window.axes[i];
     axis->stride = per_axis(n, "stride", window.rank, i, 1);
     axis->dilation = per_axis(n, "dilation", window.rank, i, 1);
-    if (n->variant == NUMBERED_PADDING) {
+    if (n->variant != NAMED_PADDING) {
       axis->before = axis->after = per_axis(n, "padding", window.rank, i, 0);
+      if (window.is_transposed)
+        axis->after = qopt_dim_sub(axis->after, per_axis(n, "output_padding", window.rank, i, 0));
+      if (axis->before < 0)
+        aten_reject(n, "its padding is negative");
     } else if (strcmp(aten_string(n, "padding", "valid"), "same") == 0) {
       qopt_dim padding = qopt_dim_mul(filters.dims[i + 2] - 1, axis->dilation);
       axis->before = padding / 2;
       axis->after = padding - axis->before;
     }
   }
-  int64_t groups = aten_int(n, "groups", 1);
   refuse_if(n, qopt_convolve_problem(qopt_shape_of(x), filters, window, groups));
   return qopt_convolve(n->b, x, weight, bias, window, groups);
 }
@@ -214,10 +219,13 @@ const aten_operator aten_windows[] = {
     {"aten._convolution", "default", convolution},
     {"aten.conv1d", "default", convolution},
     {"aten.conv2d", "default", convolution},
+    {"aten.conv3d", "default", convolution},
     {"aten.conv1d", "padding", convolution, NAMED_PADDING},
     {"aten.conv2d", "padding", convolution, NAMED_PADDING},
+    {"aten.conv3d", "padding", convolution, NAMED_PADDING},
     {"aten.conv_transpose1d", "default", convolution, TRANSPOSED},
     {"aten.conv_transpose2d", "input", convolution, TRANSPOSED},
+    {"aten.conv_transpose3d", "input", convolution, TRANSPOSED},
     {"aten.max_pool1d", "default", max_pool, 1},
     {"aten.max_pool2d", "default", max_pool, 2},
     {"aten.max_pool2d_with_indices", "default", max_pool, 2},

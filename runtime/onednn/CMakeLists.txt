@@ -9,7 +9,7 @@ endif()
 
 include(${PROJECT_SOURCE_DIR}/cmake/PrivateOneDnn.cmake)
 
-add_library(qopt_onednn MODULE bridge.c tile.c)
+add_library(qopt_onednn MODULE bridge.c convolution.c tile.c)
 # The prefix holds other projects' headers too, which must not hide the system's.
 target_compile_options(qopt_onednn PRIVATE -idirafter ${QOPT_DNNL_INCLUDE})
 target_link_options(qopt_onednn PRIVATE LINKER:-z,nodelete)

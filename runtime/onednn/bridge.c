@@ -9,11 +9,29 @@ const qopt_onednn_bridge qopt_onednn = {
     .version = QOPT_ONEDNN_VERSION,
     .has_tiles = qopt_dnnl_has_tiles,
     .multiply_tile = qopt_dnnl_multiply_tile,
+    .convolve = qopt_dnnl_convolve,
 };
 
 static dnnl_engine_t engine;
 
+/// At the highest level there is no cap, so that oneDNN may use AMX.
+static void follow_max_isa(void) {
+  static const struct {
+    const char *level;
+    dnnl_cpu_isa_t isa;
+  } caps[] = {{"portable", dnnl_cpu_isa_sse41},
+              {"avx2", dnnl_cpu_isa_avx2},
+              {"avx2-vnni", dnnl_cpu_isa_avx2_vnni},
+              {"avx512", dnnl_cpu_isa_avx512_core},
+              {"avx512-vnni", dnnl_cpu_isa_avx512_core_vnni}};
+  const char *level;
+  for (int i = 0; i < QOPT_COUNT(caps) && qopt_isa_in_use(&level) == QOPT_OK; i++)
+    if (strcmp(level, caps[i].level) == 0)
+      dnnl_set_max_cpu_isa(caps[i].isa);
+}
+
 static void create_engine(void) {
+  follow_max_isa();
   dnnl_engine_create(&engine, dnnl_cpu, 0);
 }
 

@@ -2,7 +2,7 @@
 // large and brings a C++ library of its own, so a process loads it only once a kernel needs it.
 #pragma once
 
-#include <qopt/runtime.h>
+#include "runtime/abi.h"
 
 /// totals[rows][64] += a[rows][steps] x w[steps][64], where a step is 32 bits of k.
 typedef struct qopt_onednn_tile {
@@ -16,7 +16,7 @@ typedef struct qopt_onednn_tile {
 enum { QOPT_ONEDNN_STEPS = 16, QOPT_ONEDNN_COLUMNS = 64 };
 
 /// Raise this with any change to this file.
-enum { QOPT_ONEDNN_VERSION = 1 };
+enum { QOPT_ONEDNN_VERSION = 2 };
 
 /// The bridge exports one of these, as `qopt_onednn`.
 typedef struct qopt_onednn_bridge {
@@ -25,7 +25,9 @@ typedef struct qopt_onednn_bridge {
   bool (*has_tiles)(bool is_integer);
   /// Runs on the calling thread alone.
   qopt_status (*multiply_tile)(const qopt_onednn_tile *tile);
+  /// Opens parallel regions of its own, with qopt_get_threads() threads. No tensor is empty.
+  qopt_status (*convolve)(const qopt_general_conv_call *call);
 } qopt_onednn_bridge;
 
 /// Loads the bridge from the folder of libqopt_runtime, once. Not for use inside the bridge.
-QOPT_MUST_USE qopt_status qopt_onednn_load(const qopt_onednn_bridge **bridge);
+QOPT_API QOPT_MUST_USE qopt_status qopt_onednn_load(const qopt_onednn_bridge **bridge);

@@ -19,3 +19,4 @@ dnnl_status_t qopt_dnnl_create(dnnl_primitive_desc_t description, dnnl_primitive
 
 bool qopt_dnnl_has_tiles(bool is_integer);
 QOPT_MUST_USE qopt_status qopt_dnnl_multiply_tile(const qopt_onednn_tile *tile);
+QOPT_MUST_USE qopt_status qopt_dnnl_convolve(const qopt_general_conv_call *call);

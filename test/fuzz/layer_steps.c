@@ -1,7 +1,7 @@
 // Steps for convolution, pooling, attention, and the ops that work along one axis.
 #include "dialect/attention.h"
+#include "dialect/convolution.h"
 #include "dialect/routing.h"
-#include "dialect/window.h"
 #include "test/fuzz/generator.h"
 
 #include <math.h>
@@ -41,11 +41,15 @@ static qopt_shape image_shape(generator *g, qopt_window window, int64_t channels
 
 static MlirValue convolution(generator *g) {
   qopt_window window = any_window(g);
+  window.is_transposed = one_in(g, 8);
+  if (window.rank == 2 && one_in(g, 8))
+    window.axes[window.rank++] = window.axes[0];
   int64_t groups = ONE_OF(g, int64_t, 1, 1, 1, 2, 8), most = groups > 1 ? 4 : 20;
   qopt_shape filters = {window.rank + 2, {groups * (1 + below(g, most)), 1 + below(g, most)}};
   for (int i = 0; i < window.rank; i++)
     filters.dims[i + 2] = window.axes[i].size;
-  qopt_shape shape = image_shape(g, window, groups * filters.dims[1]);
+  qopt_shape shape =
+      image_shape(g, window, window.is_transposed ? filters.dims[0] : groups * filters.dims[1]);
   if (qopt_convolve_problem(shape, filters, window, groups))
     return QOPT_NO_VALUE;
   qopt_format format = any_narrow_float(g);

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import qopt
-from tool_support import skip_unless_cpu_has, tool
+from tool_support import BUILD, skip_unless_cpu_has, tool
 from torch_checks import ROUTES, assert_close, assert_same_bits, check, export
 from torch_models import E4M3, dq8, q8
 
@@ -125,12 +125,36 @@ def test_nan_stays_in_its_windows():
     assert_close(qopt.compile(export(model, [x]))(x), model(x))
 
 
-@pytest.mark.parametrize("route", ["exported", "core"])
-def test_transposed_is_refused(route):
-    with pytest.raises(qopt.Error, match="transposed convolutions are not supported"):
-        qopt.compile(
-            export(nn.ConvTranspose2d(4, 4, 3, padding=1), [torch.randn(1, 4, 6, 6)], route)
-        )
+# The layer, and the shape of its input.
+GENERAL_CONVS = {
+    "upsampling": (lambda: nn.ConvTranspose1d(24, 20, 16, stride=8, padding=4), (2, 24, 9)),
+    "uneven": (
+        lambda: nn.ConvTranspose2d(4, 6, (3, 2), (2, 3), (2, 0), (1, 2), 2, dilation=(2, 1)),
+        (2, 4, 5, 6),
+    ),
+    "volume": (
+        lambda: nn.Conv3d(4, 18, (3, 2, 3), (2, 1, 1), (1, 0, 2), (1, 2, 1), 2),
+        (2, 4, 6, 5, 4),
+    ),
+    "transposed volume": (lambda: nn.ConvTranspose3d(3, 5, 3, 2, 1, 1), (2, 3, 3, 4, 2)),
+}
+
+
+@pytest.mark.parametrize("name", GENERAL_CONVS)
+@pytest.mark.parametrize("through", ["onednn", "conv"])
+def test_transposed_and_three_dimensional(name, through):
+    if through == "onednn" and not (BUILD / "lib/libqopt_onednn.so").exists():
+        pytest.skip("this build has no oneDNN")
+    make, shape = GENERAL_CONVS[name]
+    model, x = nn.Sequential(nn.Tanh(), make(), nn.ReLU()).eval(), torch.randn(shape)
+    program = torch.export.export(model, (x,), dynamic_shapes=[{2: torch.export.Dim.AUTO}])
+    if name == "uneven":
+        program = program.run_decompositions()
+    module = qopt.compile(program, disable=["use-onednn"] * (through == "conv"))
+    for each in (x, torch.cat([x, -x], 2)):
+        torch.testing.assert_close(module(each), model(each), rtol=1e-5, atol=1e-5)
+    impls = [k["impl"] for k in module.report.to_dict()["kernels"] if k["kind"] == "conv"]
+    assert impls and all(impl.endswith(".onednn") == (through == "onednn") for impl in impls)
 
 
 def test_pooling_indices_are_left_to_pytorch():

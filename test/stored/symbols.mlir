@@ -11,6 +11,7 @@
 // CHECK-DAG: qopt_fail_range@@QOPT_ABI_1
 // CHECK-DAG: qopt_fail_requirement@@QOPT_ABI_1
 // CHECK-DAG: qopt_fail_too_large@@QOPT_ABI_1
+// CHECK-DAG: qopt_general_conv_run@@QOPT_ABI_1
 // CHECK-DAG: qopt_gpu_copy_bytes@@QOPT_ABI_1
 // CHECK-DAG: qopt_gpu_launch@@QOPT_ABI_1
 // CHECK-DAG: qopt_gpu_weights@@QOPT_ABI_1
