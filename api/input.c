@@ -44,6 +44,11 @@ qopt_status qopt_program_bind_constant(qopt_program *program, const char *name,
   return QOPT_OK;
 }
 
+static qopt_onnx_options onnx_options(const qopt_program *program, bool is_file, json_t *survey) {
+  return (qopt_onnx_options){is_file, program->equates_sizes, program->constants,
+                             (int)arrlen(program->constants), survey};
+}
+
 /// Runs the importer for that kind of input. `data` must live as long as the context.
 static qopt_status import(qopt_program *program, qopt_input_kind kind, const char *name,
                           bool is_file, const void *data, size_t size, MlirModule *module) {
@@ -58,7 +63,8 @@ static qopt_status import(qopt_program *program, qopt_input_kind kind, const cha
     return qopt_import_aten_json(context, name, data, size, program->constants,
                                  (int)arrlen(program->constants), module);
   case QOPT_INPUT_ONNX:
-    return qopt_import_onnx(context, name, is_file, data, size, module);
+    return qopt_import_onnx(context, name, onnx_options(program, is_file, NULL), data, size,
+                            module);
   default:
     return qopt_fail(QOPT_UNSUPPORTED, "%s: this qopt cannot read that kind of input", name);
   }
@@ -133,4 +139,41 @@ qopt_status qopt_program_read_file(qopt_program *program, const char *path) {
   return qopt_fail(QOPT_INVALID_ARGUMENT,
                    "%s: cannot tell the format; the name must end in .mlir, .mlirbc, .pt2 or .onnx",
                    path);
+}
+
+/// Leaves the refused nodes in the context's fallbacks.
+static qopt_status try_nodes(qopt_program *program, qopt_input_kind kind, const char *name,
+                             const void *data, size_t size, json_t *survey) {
+  QOPT_USE_DEFAULT_FLOAT_MODE();
+  MlirModule module = {NULL};
+  if (kind == QOPT_INPUT_ONNX)
+    return qopt_import_onnx(program->context, name, onnx_options(program, false, survey), data,
+                            size, &module);
+  qopt_status status = import(program, kind, name, false, data, size, &module);
+  if (status == QOPT_OK)
+    mlirModuleDestroy(module);
+  return status == QOPT_UNSUPPORTED && json_array_size(program->context->fallbacks) ? QOPT_OK
+                                                                                    : status;
+}
+
+qopt_status qopt_program_survey(qopt_program *program, qopt_input_kind kind, const char *name,
+                                const void *data, size_t size, qopt_write_fn write, void *user) {
+  if (qopt_present(program->module))
+    return qopt_fail(QOPT_INVALID_ARGUMENT, "%s: the program has already read a graph", name);
+  if (kind != QOPT_INPUT_ONNX && kind != QOPT_INPUT_ATEN_JSON)
+    return qopt_fail(QOPT_UNSUPPORTED, "%s: only ONNX and ATen's JSON can be surveyed", name);
+  json_t *fallbacks = program->context->fallbacks;
+  json_t *survey = json_pack("{si sO s{}}", "version", 1, "refused", fallbacks, "values");
+  json_array_clear(fallbacks);
+  arrfree(program->errors);
+  qopt_status status = survey ? try_nodes(program, kind, name, data, size, survey) : QOPT_OK;
+  char *text = status == QOPT_OK ? json_dumps(survey, JSON_COMPACT) : NULL;
+  if (text)
+    write(user, text, strlen(text));
+  else if (status == QOPT_OK)
+    status = qopt_fail(QOPT_OUT_OF_MEMORY, "%s: out of memory", name);
+  free(text);
+  json_array_clear(fallbacks);
+  json_decref(survey);
+  return status == QOPT_OK ? QOPT_OK : qopt_program_fail(program, status);
 }

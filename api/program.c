@@ -197,6 +197,7 @@ qopt_status qopt_program_set_option(qopt_program *program, const char *name, con
     bool *flag;
   } flags[] = {{"copy-constants", &program->copies_constants},
                {"page-out-constants", &program->pages_out_constants},
+               {"equate-sizes", &program->equates_sizes},
                {"print-ir-after-all", &program->print_after_all},
                {"timing", &program->timing},
                {"print-debuginfo", &program->print_debuginfo},

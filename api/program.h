@@ -18,6 +18,7 @@ struct qopt_program {
   qopt_custom_pass *custom_passes; ///< stb_ds array, in the order that they run.
 
   bool has_read_mlir;
+  bool equates_sizes;    ///< The option "equate-sizes".
   bool copies_constants; ///< The option "copy-constants". It is cleared once they are copied.
   bool pages_out_constants;
   bool print_after_all, timing, print_debuginfo, print_generic;

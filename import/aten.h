@@ -5,12 +5,7 @@
 #pragma once
 
 #include "dialect/context.h"
-
-/// A graph input whose value is known. The elements are borrowed.
-typedef struct qopt_bound_constant {
-  const char *name;
-  DLTensor tensor;
-} qopt_bound_constant;
+#include "import/bound_constant.h"
 
 /// Reads a graph in the JSON of a .pt2 archive's models/model.json. `name` is for messages.
 QOPT_MUST_USE qopt_status qopt_import_aten_json(qopt_context *context, const char *name,

@@ -2,6 +2,7 @@
 
 #include "runtime/memory.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -48,6 +49,43 @@ static bool is_safe_to_parse(MlirContext mlir, const char *name, const char *tex
   return !*c || qopt_error_at(at, "a concat's axis cannot be negative");
 }
 
+/// How many elements a type such as `tensor<2x3xi1>` has, or 0 for any other type.
+static size_t count_bools(const char *type) {
+  if (strncmp(type, "tensor<", strlen("tensor<")) != 0)
+    return 0;
+  size_t count = 1;
+  char *end;
+  for (type += strlen("tensor<"); isdigit((unsigned char)*type); type = end + 1)
+    if (__builtin_mul_overflow(count, strtoull(type, &end, 10), &count) || *end != 'x')
+      return 0;
+  return strncmp(type, "i1>", strlen("i1>")) == 0 ? count : 0;
+}
+
+/// MLIR after release 22 prints a constant of bools in hex with a byte for each, and this MLIR
+/// reads only a bit for each. So such a constant is packed in place, and spaces fill what that
+/// saves.
+static void pack_hex_bools(char *text) {
+  static const char opening[] = "dense<\"0x", closing[] = "\"> : ";
+  for (char *digits = text; (digits = strstr(digits, opening));) {
+    digits += strlen(opening);
+    size_t length = strspn(digits, "01");
+    bool is_closed = strncmp(digits + length, closing, strlen(closing)) == 0;
+    size_t count = is_closed ? count_bools(digits + length + strlen(closing)) : 0,
+           bytes = (count + 7) / 8;
+    if (count < 2 || length % 2 || length / 2 != count)
+      continue;
+    for (size_t byte = 0; byte < bytes; byte++) {
+      unsigned bits = 0;
+      for (size_t i = byte * 8; i < count && i < byte * 8 + 8; i++)
+        bits |= (unsigned)(digits[2 * i + 1] == '1') << i % 8;
+      digits[2 * byte] = "0123456789ABCDEF"[bits >> 4];
+      digits[2 * byte + 1] = "0123456789ABCDEF"[bits & 15];
+    }
+    digits[2 * bytes] = '"';
+    memset(digits + 2 * bytes + 1, ' ', length - 2 * bytes);
+  }
+}
+
 /// The C API parses text without a name, so its locations have the name "-".
 static MlirWalkResult name_location(MlirOperation op, void *name) {
   MlirLocation loc = mlirOperationGetLocation(op);
@@ -77,6 +115,8 @@ MlirModule qopt_import_mlir(qopt_context *context, const char *name, const void 
   source[size] = '\0';
 
   bool is_text = !starts_with(source, size, "ML\xEFR");
+  if (is_text)
+    pack_hex_bools(source);
   if (is_text && strlen(source) < size)
     qopt_error_at(file, "this is neither MLIR bytecode nor UTF-8 text");
   else if (!is_text || is_safe_to_parse(context->mlir, name, source))

@@ -11,8 +11,12 @@ add_custom_command(OUTPUT ${generated}/onnx.pb-c.c ${generated}/onnx.pb-c.h
   DEPENDS ${QOPT_ONNX_SCHEMA} VERBATIM
   COMMAND ${QOPT_PROTOC_C} --proto_path=${schema_folder} --c_out=${generated} ${QOPT_ONNX_SCHEMA})
 
-qopt_component(onnx ${generated}/onnx.pb-c.c
-  arithmetic.c external.c graph.c known.c layers.c lengths.c node.c products.c quantization.c tensor.c
-  views.c windows.c)
-target_include_directories(qopt_onnx SYSTEM PRIVATE ${generated})
-target_link_libraries(qopt_onnx PUBLIC PkgConfig::protobuf_c)
+add_library(qopt_onnx_schema STATIC ${generated}/onnx.pb-c.c ${generated}/onnx.pb-c.h)
+target_include_directories(qopt_onnx_schema SYSTEM PUBLIC ${generated})
+target_link_libraries(qopt_onnx_schema PUBLIC PkgConfig::protobuf_c)
+
+qopt_component(onnx
+  activations.c arithmetic.c attention.c external.c few_bits.c functions.c fused_attention.c graph.c
+  indexing.c known.c lengths.c node.c norms.c ports.c products.c quantization.c rearranging.c
+  reductions.c resize.c rotary.c tensor.c views.c windows.c)
+target_link_libraries(qopt_onnx PUBLIC qopt_onnx_schema)

@@ -6,8 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-/// In a format that `arith` computes in, and in which bools and unsigned numbers keep their order.
-static MlirValue carried(onnx_node *n, int index) {
+MlirValue onnx_carried(onnx_node *n, int index) {
   MlirValue x = onnx_input(n, index);
   qopt_format format = qopt_format_of(x);
   if (format != qopt_format_of(onnx_input(n, 0)))
@@ -22,7 +21,7 @@ static bool is_float(MlirValue x) {
   return qopt_format_is_float(qopt_format_of(x));
 }
 
-static MlirValue is_below(onnx_node *n, MlirValue x, double bound) {
+MlirValue onnx_is_below(onnx_node *n, MlirValue x, double bound) {
   return qopt_compare(n->b, is_float(x) ? QOPT_CMPF_LT : QOPT_CMPI_LT, x,
                       qopt_splat_like(n->b, x, bound));
 }
@@ -35,11 +34,36 @@ static MlirValue combine(onnx_node *n) {
       [QOPT_OP_ADDF] = QOPT_OP_ADDI,      [QOPT_OP_SUBF] = QOPT_OP_SUBI,
       [QOPT_OP_MULF] = QOPT_OP_MULI,      [QOPT_OP_DIVF] = QOPT_OP_DIVSI,
       [QOPT_OP_MAXIMUMF] = QOPT_OP_MAXSI, [QOPT_OP_MINIMUMF] = QOPT_OP_MINSI};
-  MlirValue x = carried(n, 0);
+  MlirValue x = onnx_carried(n, 0);
   for (int i = 1; (size_t)i < n->proto->n_input; i++)
     x = onnx_binary(n, is_float(x) ? (qopt_op_kind)n->variant : on_integers[n->variant], x,
-                    carried(n, i));
+                    onnx_carried(n, i));
   return onnx_narrow(n, x);
+}
+
+static MlirValue mean(onnx_node *n) {
+  MlirValue sum = onnx_wide_input(n, 0);
+  for (int i = 1; (size_t)i < n->proto->n_input; i++)
+    sum = onnx_binary(n, QOPT_OP_ADDF, sum, onnx_wide_input(n, i));
+  return onnx_narrow(n, qopt_binary_with(n->b, QOPT_OP_DIVF, sum, (double)n->proto->n_input));
+}
+
+/// With `fmod` the result has the dividend's sign, and otherwise the divisor's.
+static MlirValue modulo(onnx_node *n) {
+  qopt_builder *b = n->b;
+  MlirValue both[] = {onnx_carried(n, 0), onnx_carried(n, 1)};
+  onnx_broadcast_together(n, both, 2);
+  bool has_floats = is_float(both[0]);
+  MlirValue rest = qopt_binary(b, has_floats ? QOPT_OP_REMF : QOPT_OP_REMSI, both[0], both[1]);
+  if (onnx_int(n, "fmod", 0))
+    return onnx_narrow(n, rest);
+  MlirValue is_inexact =
+      qopt_compare(b, has_floats ? QOPT_CMPF_NE : QOPT_CMPI_NE, rest, qopt_splat_like(b, rest, 0));
+  MlirValue signs_differ =
+      qopt_binary(b, QOPT_OP_XORI, onnx_is_below(n, rest, 0), onnx_is_below(n, both[1], 0));
+  MlirValue moved = qopt_binary(b, has_floats ? QOPT_OP_ADDF : QOPT_OP_ADDI, rest, both[1]);
+  rest = qopt_select(b, qopt_binary(b, QOPT_OP_ANDI, is_inexact, signs_differ), moved, rest);
+  return onnx_narrow(n, has_floats ? qopt_binary(b, QOPT_OP_COPYSIGN, rest, both[1]) : rest);
 }
 
 static MlirValue bitwise(onnx_node *n) {
@@ -48,8 +72,14 @@ static MlirValue bitwise(onnx_node *n) {
     onnx_reject(n, "it is not defined on floats");
   if (qopt_format_of(x) == QOPT_BOOL)
     return onnx_binary(n, n->variant, x, onnx_input(n, 1));
-  x = carried(n, 0);
-  return onnx_narrow(n, onnx_binary(n, n->variant, x, carried(n, 1)));
+  x = onnx_carried(n, 0);
+  return onnx_narrow(n, onnx_binary(n, n->variant, x, onnx_carried(n, 1)));
+}
+
+static MlirValue bitwise_not(onnx_node *n) {
+  if (is_float(onnx_input(n, 0)))
+    onnx_reject(n, "it is not defined on floats");
+  return onnx_narrow(n, qopt_binary_with(n->b, QOPT_OP_XORI, onnx_carried(n, 0), -1));
 }
 
 static MlirValue logical_not(onnx_node *n) {
@@ -63,7 +93,7 @@ static MlirValue compare(onnx_node *n) {
                                                [QOPT_CMPF_GE] = QOPT_CMPI_GE,
                                                [QOPT_CMPF_LT] = QOPT_CMPI_LT,
                                                [QOPT_CMPF_LE] = QOPT_CMPI_LE};
-  MlirValue x = carried(n, 0), both[] = {x, carried(n, 1)};
+  MlirValue x = onnx_carried(n, 0), both[] = {x, onnx_carried(n, 1)};
   onnx_broadcast_together(n, both, 2);
   return qopt_compare(n->b, is_float(x) ? (qopt_predicate)n->variant : on_integers[n->variant],
                       both[0], both[1]);
@@ -80,7 +110,39 @@ static MlirValue where(onnx_node *n) {
   return qopt_select(n->b, values[0], values[1], values[2]);
 }
 
+/// By repeated squaring. Only 0, 1 and -1 have a 64th power that fits, so of a larger exponent only
+/// the parity counts. A negative power is the quotient, cut to an integer.
+static MlirValue integer_power(onnx_node *n, MlirValue x, MlirValue exponent) {
+  enum { BITS = 6, LARGE_AND_EVEN = 62 };
+  qopt_builder *b = n->b;
+  MlirValue one = qopt_splat_like(b, x, 1), result = one, square = x;
+  MlirValue parity = qopt_binary_with(b, QOPT_OP_ANDI, exponent, 1);
+  MlirValue bits = qopt_select(b, onnx_is_below(n, exponent, 1 << BITS), exponent,
+                               qopt_binary_with(b, QOPT_OP_ORI, parity, LARGE_AND_EVEN));
+  for (int bit = 0; bit < BITS; bit++) {
+    MlirValue is_set = qopt_cast(b, qopt_binary_with(b, QOPT_OP_ANDI, bits, 1 << bit), QOPT_BOOL);
+    result = qopt_select(b, is_set, qopt_binary(b, QOPT_OP_MULI, result, square), result);
+    square = qopt_binary(b, QOPT_OP_MULI, square, square);
+  }
+  MlirValue is_unit = qopt_compare(b, QOPT_CMPI_EQ, qopt_unary(b, QOPT_OP_ABSI, x), one);
+  MlirValue quotient = qopt_select(b, is_unit, result, qopt_splat_like(b, x, 0));
+  return qopt_select(b, onnx_is_below(n, exponent, 0), quotient, result);
+}
+
+static MlirValue power_of_integers(onnx_node *n) {
+  MlirValue exponent = onnx_input(n, 1), both[] = {onnx_carried(n, 0), exponent};
+  onnx_broadcast_together(n, both, 2);
+  if (qopt_is_splat_of(exponent, 2))
+    return qopt_binary(n->b, QOPT_OP_MULI, both[0], both[0]);
+  if (!is_float(exponent))
+    return integer_power(n, both[0], qopt_cast(n->b, both[1], QOPT_I64));
+  return qopt_binary(n->b, QOPT_OP_POWF, qopt_cast(n->b, both[0], QOPT_F64),
+                     qopt_cast(n->b, both[1], QOPT_F64));
+}
+
 static MlirValue power(onnx_node *n) {
+  if (!is_float(onnx_input(n, 0)))
+    return onnx_narrow(n, power_of_integers(n));
   MlirValue x = onnx_wide_input(n, 0), y = onnx_input(n, 1);
   MlirValue both[] = {x, y};
   onnx_broadcast_together(n, both, 2);
@@ -93,7 +155,7 @@ static MlirValue power(onnx_node *n) {
 }
 
 static MlirValue clip(onnx_node *n) {
-  MlirValue x = carried(n, 0);
+  MlirValue x = onnx_carried(n, 0);
   double bounds[] = {onnx_real(n, "min", -INFINITY), onnx_real(n, "max", INFINITY)};
   static const qopt_op_kind limits[][2] = {{QOPT_OP_MAXSI, QOPT_OP_MAXIMUMF},
                                            {QOPT_OP_MINSI, QOPT_OP_MINIMUMF}};
@@ -106,7 +168,7 @@ static MlirValue clip(onnx_node *n) {
     return onnx_narrow(n, qopt_clamp(n->b, x, bounds[0], bounds[1]));
   for (int i = 0; i < 2; i++) {
     if (onnx_has_input(n, i + 1))
-      x = onnx_binary(n, limits[i][is_float(x)], x, carried(n, i + 1));
+      x = onnx_binary(n, limits[i][is_float(x)], x, onnx_carried(n, i + 1));
     else if (!isinf(bounds[i]))
       x = qopt_binary_with(n->b, limits[i][is_float(x)], x, bounds[i]);
   }
@@ -121,72 +183,50 @@ static MlirValue function(onnx_node *n) {
 }
 
 static MlirValue absolute(onnx_node *n) {
-  MlirValue x = carried(n, 0);
+  MlirValue x = onnx_carried(n, 0);
   return onnx_narrow(n, qopt_unary(n->b, is_float(x) ? QOPT_OP_ABSF : QOPT_OP_ABSI, x));
 }
 
 static MlirValue negate(onnx_node *n) {
-  MlirValue x = carried(n, 0);
+  MlirValue x = onnx_carried(n, 0);
   return onnx_narrow(n, is_float(x) ? qopt_unary(n->b, QOPT_OP_NEGF, x)
                                     : qopt_binary_with(n->b, QOPT_OP_MULI, x, -1));
 }
 
-static MlirValue inverse(onnx_node *n, MlirValue x) {
+MlirValue onnx_inverse(onnx_node *n, MlirValue x) {
   return qopt_binary(n->b, QOPT_OP_DIVF, qopt_splat_like(n->b, x, 1), x);
 }
 
 static MlirValue reciprocal(onnx_node *n) {
-  return onnx_narrow(n, inverse(n, onnx_wide_input(n, 0)));
+  return onnx_narrow(n, onnx_inverse(n, onnx_wide_input(n, 0)));
+}
+
+static MlirValue sign(onnx_node *n) {
+  qopt_builder *b = n->b;
+  MlirValue x = onnx_carried(n, 0);
+  if (!is_float(x))
+    return onnx_narrow(n, qopt_clamp(b, x, -1, 1));
+  MlirValue zero = qopt_splat_like(b, x, 0);
+  MlirValue y = qopt_select(b, qopt_compare(b, QOPT_CMPF_EQ, x, zero), zero, x); // NaN stays.
+  y = qopt_select(b, qopt_compare(b, QOPT_CMPF_GT, x, zero), qopt_splat_like(b, x, 1), y);
+  return onnx_narrow(n, qopt_select(b, onnx_is_below(n, x, 0), qopt_splat_like(b, x, -1), y));
+}
+
+static MlirValue is_infinite(onnx_node *n) {
+  qopt_builder *b = n->b;
+  MlirValue x = onnx_input(n, 0), found = qopt_splat(b, QOPT_BOOL, qopt_shape_of(x), 0);
+  x = qopt_format_of(x) == QOPT_F64 ? x : qopt_cast(b, x, QOPT_F32);
+  for (int side = 0; side < 2; side++) {
+    MlirValue end = qopt_splat_like(b, x, side ? INFINITY : -INFINITY);
+    if (onnx_int(n, side ? "detect_positive" : "detect_negative", 1))
+      found = qopt_binary(b, QOPT_OP_ORI, found, qopt_compare(b, QOPT_CMPF_EQ, x, end));
+  }
+  return found;
 }
 
 static MlirValue is_nan(onnx_node *n) {
   MlirValue x = qopt_cast(n->b, onnx_input(n, 0), QOPT_F32);
   return qopt_compare(n->b, QOPT_CMPF_UNORDERED, x, x);
-}
-
-// ---- Activations ----
-
-static MlirValue one_plus(onnx_node *n, qopt_op_kind kind, MlirValue x) {
-  return qopt_binary_with(n->b, QOPT_OP_ADDF, qopt_unary(n->b, kind, x), 1);
-}
-
-static MlirValue relu(onnx_node *n) {
-  return onnx_narrow(n, qopt_clamp(n->b, carried(n, 0), 0, INFINITY));
-}
-
-static MlirValue leaky_relu(onnx_node *n) {
-  MlirValue x = onnx_wide_input(n, 0);
-  MlirValue leak = qopt_binary_with(n->b, QOPT_OP_MULF, x, onnx_real(n, "alpha", 0.01));
-  return onnx_narrow(n, qopt_select(n->b, is_below(n, x, 0), leak, x));
-}
-
-static MlirValue sigmoid(onnx_node *n) {
-  MlirValue x = qopt_unary(n->b, QOPT_OP_NEGF, onnx_wide_input(n, 0));
-  return onnx_narrow(n, inverse(n, one_plus(n, QOPT_OP_EXP, x)));
-}
-
-/// The variant says whether the sigmoid gates x, which makes it HardSwish.
-static MlirValue hard_sigmoid(onnx_node *n) {
-  MlirValue x = onnx_wide_input(n, 0);
-  MlirValue y =
-      qopt_binary_with(n->b, QOPT_OP_MULF, x, n->variant ? 1.0 / 6 : onnx_real(n, "alpha", 0.2));
-  y = qopt_clamp(n->b, qopt_binary_with(n->b, QOPT_OP_ADDF, y, onnx_real(n, "beta", 0.5)), 0, 1);
-  return onnx_narrow(n, n->variant ? qopt_binary(n->b, QOPT_OP_MULF, x, y) : y);
-}
-
-static MlirValue gelu(onnx_node *n) {
-  qopt_builder *b = n->b;
-  MlirValue x = onnx_wide_input(n, 0), gate;
-  if (strcmp(onnx_string(n, "approximate", "none").text, "tanh") == 0) {
-    MlirValue cube = qopt_binary(b, QOPT_OP_MULF, qopt_binary(b, QOPT_OP_MULF, x, x), x);
-    MlirValue sum =
-        qopt_binary(b, QOPT_OP_ADDF, x, qopt_binary_with(b, QOPT_OP_MULF, cube, 0.044715));
-    gate = one_plus(n, QOPT_OP_TANH, qopt_binary_with(b, QOPT_OP_MULF, sum, sqrt(M_2_PI)));
-  } else {
-    gate = one_plus(n, QOPT_OP_ERF, qopt_binary_with(b, QOPT_OP_MULF, x, M_SQRT1_2));
-  }
-  return onnx_narrow(n,
-                     qopt_binary(b, QOPT_OP_MULF, qopt_binary_with(b, QOPT_OP_MULF, x, 0.5), gate));
 }
 
 // ---- Casts ----
@@ -228,11 +268,11 @@ static MlirValue cast(onnx_node *n) {
   if (to == QOPT_E8M0)
     x = round_to_power(n, qopt_cast(b, x, QOPT_F32));
   if (to == QOPT_E8M0 && !saturates)
-    x = qopt_select(b, is_below(n, x, 0x1p-127), qopt_splat_like(b, x, NAN), x);
+    x = qopt_select(b, onnx_is_below(n, x, 0x1p-127), qopt_splat_like(b, x, NAN), x);
   // Until opset 24, a format without -0 had no saturated form of infinity.
   if ((to == QOPT_E4M3FNUZ || to == QOPT_E5M2FNUZ) && saturates && n->model->opset < 24) {
     x = qopt_cast(b, x, qopt_format_of(x) == QOPT_F64 ? QOPT_F64 : QOPT_F32);
-    x = qopt_select(b, is_below(n, qopt_unary(b, QOPT_OP_ABSF, x), INFINITY), x,
+    x = qopt_select(b, onnx_is_below(n, qopt_unary(b, QOPT_OP_ABSF, x), INFINITY), x,
                     qopt_splat_like(b, x, NAN));
   }
   return qopt_cast_with(b, x, to, saturates, false);
@@ -243,6 +283,7 @@ const onnx_operator onnx_arithmetic[] = {
     {"Add", combine, QOPT_OP_ADDF},
     {"And", bitwise, QOPT_OP_ANDI},
     {"BitwiseAnd", bitwise, QOPT_OP_ANDI},
+    {"BitwiseNot", bitwise_not},
     {"BitwiseOr", bitwise, QOPT_OP_ORI},
     {"BitwiseXor", bitwise, QOPT_OP_XORI},
     {"Cast", cast},
@@ -254,28 +295,28 @@ const onnx_operator onnx_arithmetic[] = {
     {"Equal", compare, QOPT_CMPF_EQ},
     {"Erf", function, QOPT_OP_ERF},
     {"Exp", function, QOPT_OP_EXP},
+    {"Expm1", function, QOPT_OP_EXPM1},
     {"Floor", function, QOPT_OP_FLOOR},
-    {"Gelu", gelu},
     {"Greater", compare, QOPT_CMPF_GT},
     {"GreaterOrEqual", compare, QOPT_CMPF_GE},
-    {"HardSigmoid", hard_sigmoid},
-    {"HardSwish", hard_sigmoid, true},
+    {"IsInf", is_infinite},
     {"IsNaN", is_nan},
-    {"LeakyRelu", leaky_relu},
     {"Less", compare, QOPT_CMPF_LT},
     {"LessOrEqual", compare, QOPT_CMPF_LE},
     {"Log", function, QOPT_OP_LOG},
+    {"Log1p", function, QOPT_OP_LOG1P},
     {"Max", combine, QOPT_OP_MAXIMUMF},
+    {"Mean", mean},
     {"Min", combine, QOPT_OP_MINIMUMF},
+    {"Mod", modulo},
     {"Mul", combine, QOPT_OP_MULF},
     {"Neg", negate},
     {"Not", logical_not},
     {"Or", bitwise, QOPT_OP_ORI},
     {"Pow", power},
     {"Reciprocal", reciprocal},
-    {"Relu", relu},
     {"Round", function, QOPT_OP_ROUNDEVEN},
-    {"Sigmoid", sigmoid},
+    {"Sign", sign},
     {"Sin", function, QOPT_OP_SIN},
     {"Sqrt", function, QOPT_OP_SQRT},
     {"Sub", combine, QOPT_OP_SUBF},
@@ -283,6 +324,5 @@ const onnx_operator onnx_arithmetic[] = {
     {"Tanh", function, QOPT_OP_TANH},
     {"Where", where},
     {"Xor", bitwise, QOPT_OP_XORI},
-    {"com.microsoft.Gelu", gelu},
     {NULL},
 };

@@ -1,10 +1,13 @@
 // Tensors whose data is in another file. A model may name only files in or below its own folder.
+// Links may lead there, or to the folder of the file that the model itself is a link to, which is
+// how the cache of Hugging Face's hub is laid out.
 #include "import/onnx/node.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -57,19 +60,41 @@ static const char *read_file(onnx_node *n, int file, const char *path, const qop
   return error ? strerror(error) : NULL;
 }
 
+/// What follows `folder` in `path`, or NULL if the path is not inside it. Both are resolved.
+static const char *path_within(const char *folder, const char *path) {
+  size_t length = strcmp(folder, "/") == 0 ? 0 : strlen(folder);
+  return strncmp(path, folder, length) == 0 && path[length] == '/' ? path + length + 1 : NULL;
+}
+
+/// Follows the links in `path`. Fails with ELOOP if they lead where the model may not read.
+static int open_linked(onnx_node *n, const char *folder, const char *path) {
+  char *target = onnx_scratch(n, PATH_MAX, 1), *root = onnx_scratch(n, PATH_MAX, 1);
+  if (!realpath(path, target) || !realpath(folder, root))
+    return -1;
+  const char *rest = path_within(root, target);
+  if (!rest && realpath(n->model->name, root)) {
+    rest = path_within(root = dirname(root), target);
+    rest = rest && strchr(rest, '/') ? NULL : rest;
+  }
+  errno = ELOOP;
+  return rest ? open_beneath(root, split_path(n, rest)) : -1;
+}
+
 static const qopt_source *find_file(onnx_node *n, const char *location) {
   const qopt_source *source = shget(n->model->files, location);
   if (source)
     return source;
-  if (!n->model->is_file)
+  if (!n->model->options.is_file)
     onnx_reject(n, "external data '%s' needs a model that is read from a file", location);
   const char **parts = split_path(n, location);
   const char *folder = dirname(copy_of(n, n->model->name));
   char *path = onnx_scratch(n, strlen(folder) + strlen(location) + 2, 1);
   sprintf(path, "%s/%s", folder, location);
   int file = open_beneath(folder, parts);
+  if (file < 0 && (errno == ELOOP || errno == ENOTDIR))
+    file = open_linked(n, folder, path);
   const char *problem = file >= 0        ? read_file(n, file, path, &source)
-                        : errno == ELOOP ? "a symbolic link may leave the model's folder"
+                        : errno == ELOOP ? "a symbolic link leaves the model's folder"
                                          : strerror(errno);
   if (file >= 0)
     close(file);
@@ -105,7 +130,7 @@ const void *onnx_external_data(onnx_node *n, const Onnx__TensorProto *tensor, si
   const qopt_source *file = find_file(n, location);
   size_t offset = number_field(n, tensor, "offset", 0);
   size_t left = offset < file->size ? file->size - offset : 0;
-  size_t length = number_field(n, tensor, "length", left);
+  size_t length = number_field(n, tensor, "length", bytes);
   if (length > left || length != bytes)
     onnx_reject(n, "a tensor of %zu bytes cannot be the %zu from offset %zu of '%s', which has %zu",
                 bytes, length, offset, location, file->size);

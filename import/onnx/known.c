@@ -3,6 +3,8 @@
 #include "dialect/constant.h"
 #include "import/onnx/lengths.h"
 
+#include <math.h>
+
 /// How many ops one element may depend on.
 enum { MAX_STEPS = 1000 };
 
@@ -33,6 +35,14 @@ static qopt_dim divide(qopt_dim x, qopt_dim y) {
                                                                   : qopt_dim_exact_div(x, y);
 }
 
+static qopt_dim clamp(MlirOperation op, qopt_dim x) {
+  qopt_dim low = (qopt_dim)fmax(qopt_real_of(op, "min", -INFINITY), (double)-ONNX_HUGE);
+  qopt_dim high = (qopt_dim)fmin(qopt_real_of(op, "max", INFINITY), (double)ONNX_HUGE);
+  if (qopt_dim_is_static(x))
+    return x < low ? low : x > high ? high : x;
+  return high == ONNX_HUGE && qopt_dim_at_most(low, x) ? x : QOPT_DIM_INVALID;
+}
+
 static qopt_dim compute(reader *r, MlirOperation op, int64_t index) {
   qopt_op_kind kind = qopt_kind(op);
   qopt_dim x = read_element(r, qopt_operand(op, 0), index);
@@ -50,6 +60,10 @@ static qopt_dim compute(reader *r, MlirOperation op, int64_t index) {
            : qopt_format_bits(format) >= 32 ? x
                                             : QOPT_DIM_INVALID;
   }
+  if (kind == QOPT_OP_ABSI && (qopt_dim_at_most(0, x) || qopt_dim_at_most(x, 0)))
+    return qopt_dim_at_most(0, x) ? x : qopt_dim_mul(x, -1);
+  if (kind == QOPT_OP_CLAMP)
+    return clamp(op, x);
   qopt_dim y = read_element(r, qopt_operand(op, 1), index);
   switch (y == QOPT_DIM_INVALID ? QOPT_OP_UNKNOWN : kind) {
   case QOPT_OP_ADDI:
@@ -62,6 +76,12 @@ static qopt_dim compute(reader *r, MlirOperation op, int64_t index) {
     return divide(x, y);
   case QOPT_OP_REMSI:
     return qopt_dim_sub(x, qopt_dim_mul(divide(x, y), y));
+  case QOPT_OP_ANDI:
+  case QOPT_OP_ORI:
+  case QOPT_OP_XORI:
+    if (!qopt_dim_is_static(x) || !qopt_dim_is_static(y))
+      return QOPT_DIM_INVALID;
+    return kind == QOPT_OP_ANDI ? x & y : kind == QOPT_OP_ORI ? x | y : x ^ y;
   case QOPT_OP_CMPI:
     return compare(qopt_int_of(op, "predicate", 0), x, y);
   case QOPT_OP_MAXSI:
@@ -146,4 +166,41 @@ static qopt_dim read_element(reader *r, MlirValue x, int64_t index) {
 
 qopt_dim onnx_known_element(onnx_node *n, MlirValue x, int64_t index) {
   return read_element(&(reader){n}, x, index);
+}
+
+bool onnx_known_real(onnx_node *n, MlirValue x, int64_t index, double *number) {
+  while (qopt_kind(qopt_producer(x)) == QOPT_OP_RESHAPE)
+    x = qopt_operand(qopt_producer(x), 0);
+  MlirOperation op = qopt_producer(x);
+  if (qopt_match_splat(x, number))
+    return true;
+  if (qopt_kind(op) == QOPT_OP_CONSTANT) {
+    const void *data = qopt_constant_data(n->b->context, op);
+    *number = data ? qopt_format_load(qopt_format_of(x), data, index) : 0;
+    return data != NULL;
+  }
+  if (qopt_kind(op) != QOPT_OP_CONCAT || qopt_shape_of(x).rank != 1 || !qopt_has_static_shape(x))
+    return false;
+  int part = 0;
+  while (index >= qopt_count_of(qopt_operand(op, part)))
+    index -= qopt_count_of(qopt_operand(op, part++));
+  // Parts that are concats themselves are not followed, which bounds the recursion.
+  return !qopt_present(
+             qopt_produced_by(qopt_skip_reshapes(qopt_operand(op, part)), QOPT_OP_CONCAT)) &&
+         onnx_known_real(n, qopt_operand(op, part), index, number);
+}
+
+qopt_dim onnx_known_whole_number(onnx_node *n, MlirValue x) {
+  const qopt_dim largest_in_f32 = 1 << 24;
+  double real;
+  if (onnx_known_real(n, x, 0, &real))
+    return real == trunc(real) && fabs(real) <= (double)largest_in_f32 ? (qopt_dim)real
+                                                                       : QOPT_DIM_INVALID;
+  MlirOperation cast = qopt_produced_by(qopt_skip_reshapes(x), QOPT_OP_CAST);
+  qopt_dim number = qopt_present(cast) && qopt_format_bits(qopt_format_of(x)) >= 32
+                        ? onnx_known_element(n, qopt_operand(cast, 0), 0)
+                        : QOPT_DIM_INVALID;
+  if (number != QOPT_DIM_INVALID)
+    onnx_assume(n, qopt_dim_sub(largest_in_f32, number), false);
+  return number;
 }

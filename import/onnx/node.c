@@ -36,6 +36,28 @@ bool onnx_has_output(const onnx_node *n, int index) {
   return (size_t)index < n->proto->n_output && *n->proto->output[index];
 }
 
+bool onnx_is_read(const onnx_node *n, int index) {
+  return onnx_has_output(n, index) && shgeti(n->model->read, n->proto->output[index]) >= 0;
+}
+
+bool onnx_has_word(const char *words, const char *word) {
+  for (size_t length; *words; words += length + (words[length] == ' '))
+    if ((length = strcspn(words, " ")) == strlen(word) && strncmp(words, word, length) == 0)
+      return true;
+  return false;
+}
+
+void onnx_expect_only(onnx_node *n, int count, const char *attributes) {
+  for (int i = count; (size_t)i < n->proto->n_input; i++)
+    if (onnx_has_input(n, i))
+      onnx_refuse(n, "qopt does not take its input %d", i);
+  for (size_t i = 0; i < n->proto->n_attribute; i++) {
+    const char *name = n->proto->attribute[i]->name;
+    if (name && !onnx_has_word(attributes, name))
+      onnx_refuse(n, "qopt does not take its attribute '%s'", name);
+  }
+}
+
 const onnx_value *onnx_named_value(onnx_node *n, const char *name) {
   ptrdiff_t place = shgeti(n->model->values, name);
   if (place < 0)
@@ -43,6 +65,10 @@ const onnx_value *onnx_named_value(onnx_node *n, const char *name) {
   onnx_value *value = &n->model->values[place].value;
   if (!qopt_present(value->tensor) && value->initializer)
     value->tensor = onnx_read_tensor(n, value->initializer);
+  if (!qopt_present(value->tensor) && value->bound)
+    value->tensor = onnx_read_bound(n, name, value->bound);
+  if (!qopt_present(value->tensor) && n->model->options.survey)
+    onnx_refuse(n, "'%s' is not a tensor of known rank in one of qopt's formats", name);
   if (!qopt_present(value->tensor))
     onnx_refuse(n, "%s", ""); // The fault is an earlier node's, and has been reported.
   return value;
@@ -138,17 +164,6 @@ onnx_list onnx_integers(onnx_node *n, const char *attribute, int input) {
 }
 
 // ---- Types and shapes ----
-
-qopt_format onnx_format_of(int64_t data_type) {
-  static const qopt_format formats[] = {
-      [1] = QOPT_F32,       [2] = QOPT_U8,    [3] = QOPT_I8,        [4] = QOPT_U16,
-      [5] = QOPT_I16,       [6] = QOPT_I32,   [7] = QOPT_I64,       [9] = QOPT_BOOL,
-      [10] = QOPT_F16,      [11] = QOPT_F64,  [16] = QOPT_BF16,     [17] = QOPT_E4M3,
-      [18] = QOPT_E4M3FNUZ, [19] = QOPT_E5M2, [20] = QOPT_E5M2FNUZ, [21] = QOPT_U4,
-      [22] = QOPT_I4,       [23] = QOPT_E2M1, [24] = QOPT_E8M0,     [ONNX_UINT2] = QOPT_U4,
-      [ONNX_INT2] = QOPT_I4};
-  return data_type >= 0 && data_type < QOPT_COUNT(formats) ? formats[data_type] : QOPT_FORMAT_NONE;
-}
 
 qopt_format onnx_format(onnx_node *n, int64_t data_type) {
   if (!onnx_format_of(data_type))

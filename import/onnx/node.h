@@ -7,18 +7,18 @@
 
 #include "dialect/builder.h"
 #include "dialect/equations.h"
+#include "import/onnx.h"
+#include "import/onnx/formats.h"
 #include "import/source.h"
 
 #include <onnx.pb-c.h>
 #include <setjmp.h>
 
-/// The numbers of TensorProto.DataType that converters name. Older schemas lack the later ones.
-enum { ONNX_FLOAT = 1, ONNX_UINT8 = 2, ONNX_UINT2 = 25, ONNX_INT2 = 26 };
-
 typedef struct onnx_value {
   MlirValue tensor;                     ///< Null if unread, or if its node could not be converted.
   const Onnx__TensorProto *initializer; ///< May be NULL.
   bool has_two_bits;                    ///< It is held in 4.
+  const DLTensor *bound;                ///< The host's elements for an input. May be NULL.
 } onnx_value;
 
 /// A place where a length depends on whether `difference` is negative. See lengths.h.
@@ -38,7 +38,7 @@ typedef struct onnx_joint {
 typedef struct onnx_model {
   qopt_context *context;
   const char *name;
-  bool is_file;
+  qopt_onnx_options options;
   int64_t opset;
   qopt_equations equations;
   onnx_case *given_up; ///< stb_ds array. The next three are too, but last for one attempt.
@@ -53,6 +53,10 @@ typedef struct onnx_model {
     const char *key;
     const qopt_source *value;
   } *files; ///< stb_ds string map of the external data that has been read.
+  struct {
+    const char *key;
+    bool value;
+  } *read; ///< stb_ds string set of the values that a node reads, or the model returns.
 } onnx_model;
 
 typedef struct onnx_node {
@@ -81,6 +85,11 @@ void *onnx_scratch(onnx_node *n, size_t count, size_t size);
 
 bool onnx_has_input(const onnx_node *n, int index);
 bool onnx_has_output(const onnx_node *n, int index);
+/// Whether another node reads that output, or the model returns it.
+bool onnx_is_read(const onnx_node *n, int index);
+/// Refuses a node with more inputs than `count`, or with an attribute that is not among the words
+/// of `attributes`. ONNX Runtime adds both to its own operators without changing their version.
+void onnx_expect_only(onnx_node *n, int count, const char *attributes);
 const onnx_value *onnx_named_value(onnx_node *n, const char *name);
 MlirValue onnx_input(onnx_node *n, int index);
 /// Null if it is left out.
@@ -94,6 +103,8 @@ void onnx_set_output(onnx_node *n, int index, MlirValue value, bool has_two_bits
 
 // ---- Attributes ----
 
+/// `words` are separated by single spaces.
+bool onnx_has_word(const char *words, const char *word);
 /// NULL if it is absent.
 const Onnx__AttributeProto *onnx_attribute(const onnx_node *n, const char *name);
 int64_t onnx_int(onnx_node *n, const char *name, int64_t fallback);
@@ -116,8 +127,6 @@ onnx_list onnx_integers(onnx_node *n, const char *attribute, int input);
 
 // ---- Types and shapes ----
 
-/// QOPT_FORMAT_NONE if qopt has none. 2-bit integers get the 4-bit formats.
-qopt_format onnx_format_of(int64_t data_type);
 qopt_format onnx_format(onnx_node *n, int64_t data_type);
 static inline bool onnx_has_two_bits(int64_t data_type) {
   return data_type == ONNX_UINT2 || data_type == ONNX_INT2;
@@ -141,8 +150,13 @@ MlirValue onnx_binary(onnx_node *n, qopt_op_kind kind, MlirValue x, MlirValue y)
 
 // ---- Constants ----
 
+MlirValue onnx_read_bound(onnx_node *n, const char *name, const DLTensor *tensor);
 MlirValue onnx_read_tensor(onnx_node *n, const Onnx__TensorProto *tensor);
 /// The `bytes` of a tensor whose data is in another file. They last as long as the context.
 const void *onnx_external_data(onnx_node *n, const Onnx__TensorProto *tensor, size_t bytes);
 /// An element of an integer tensor, if constants and shapes decide it; else QOPT_DIM_INVALID.
 qopt_dim onnx_known_element(onnx_node *n, MlirValue x, int64_t index);
+/// The same for an element of any tensor that constants alone decide.
+bool onnx_known_real(onnx_node *n, MlirValue x, int64_t index, double *number);
+/// A float that is a whole constant or was cast from a length; else QOPT_DIM_INVALID.
+qopt_dim onnx_known_whole_number(onnx_node *n, MlirValue x);

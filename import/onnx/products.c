@@ -1,10 +1,7 @@
-// Matrix products: of floats, of integers, and of weights in a few bits.
-#include "dialect/constant.h"
+// Matrix products of floats and of integers.
 #include "dialect/formulas.h"
 #include "dialect/quantized.h"
 #include "import/onnx/operators.h"
-
-#include <float.h>
 
 /// The operands of numpy.matmul as qopt.matmul takes them, and the shape of the result.
 typedef struct factors {
@@ -45,7 +42,7 @@ static factors line_up(onnx_node *n, MlirValue lhs, MlirValue rhs) {
 
 // ---- Floats ----
 
-static MlirValue float_product(onnx_node *n, MlirValue lhs, MlirValue rhs) {
+MlirValue onnx_float_product(onnx_node *n, MlirValue lhs, MlirValue rhs) {
   qopt_format format = qopt_format_of(lhs);
   if (format != qopt_format_of(rhs) ||
       (format != QOPT_F32 && format != QOPT_BF16 && format != QOPT_F16))
@@ -55,16 +52,47 @@ static MlirValue float_product(onnx_node *n, MlirValue lhs, MlirValue rhs) {
   return qopt_reshape(n->b, qopt_matmul_op(n->b, f.lhs, f.rhs), f.shape);
 }
 
+/// No matmul kernel has these formats, so it is a sum of products, and the report says so.
+static MlirValue wide_product(onnx_node *n, MlirValue lhs, MlirValue rhs) {
+  qopt_builder *b = n->b;
+  factors f = line_up(n, lhs, rhs);
+  qopt_shape terms = qopt_shape_of(f.lhs), left = terms, right = qopt_shape_of(f.rhs);
+  onnx_append_axis(n, &terms, qopt_last_dim(right));
+  onnx_append_axis(n, &left, 1);
+  onnx_append_axis(n, &right, qopt_last_dim(right));
+  right.dims[right.rank - 2] = right.dims[right.rank - 3];
+  right.dims[right.rank - 3] = 1;
+  MlirValue products = qopt_binary_broadcast(
+      b, qopt_format_of(lhs) == QOPT_F64 ? QOPT_OP_MULF : QOPT_OP_MULI,
+      qopt_broadcast_to(b, qopt_reshape(b, f.lhs, left), terms), qopt_reshape(b, f.rhs, right));
+  qopt_block line = qopt_block_along(terms.rank, terms.rank - 2, QOPT_WHOLE_AXIS, 1);
+  return qopt_reshape(b, qopt_reduce(b, QOPT_SUM, products, line), f.shape);
+}
+
+/// The bytes that `x` was cast from, or null.
+static MlirValue bytes_behind(MlirValue x) {
+  MlirOperation cast = qopt_produced_by(x, QOPT_OP_CAST);
+  qopt_format from = qopt_present(cast) ? qopt_format_of(qopt_operand(cast, 0)) : QOPT_FORMAT_NONE;
+  return from == QOPT_I8 || from == QOPT_U8 ? qopt_operand(cast, 0) : QOPT_NO_VALUE;
+}
+
 static MlirValue matmul(onnx_node *n) {
-  MlirValue lhs = onnx_input(n, 0);
-  return onnx_narrow(n, float_product(n, lhs, onnx_input(n, 1)));
+  MlirValue lhs = onnx_input(n, 0), rhs = onnx_input(n, 1);
+  qopt_format format = qopt_format_of(lhs);
+  if (format != qopt_format_of(rhs) ||
+      (format != QOPT_I32 && format != QOPT_I64 && format != QOPT_F64))
+    return onnx_narrow(n, onnx_float_product(n, lhs, rhs));
+  if (format != QOPT_I32 || !qopt_present(bytes_behind(lhs)) || !qopt_present(bytes_behind(rhs)))
+    return wide_product(n, lhs, rhs);
+  factors f = line_up(n, bytes_behind(lhs), bytes_behind(rhs));
+  return qopt_reshape(n->b, qopt_matmul_op(n->b, f.lhs, f.rhs), f.shape);
 }
 
 static MlirValue times(onnx_node *n, MlirValue x, double factor) {
   return factor == 1 ? x : qopt_binary_with(n->b, QOPT_OP_MULF, x, factor);
 }
 
-static MlirValue plus_input(onnx_node *n, MlirValue sum, int index, double factor) {
+MlirValue onnx_plus_input(onnx_node *n, MlirValue sum, int index, double factor) {
   if (!onnx_has_input(n, index) || factor == 0)
     return sum;
   MlirValue bias = times(n, qopt_cast(n->b, onnx_input(n, index), QOPT_F32), factor);
@@ -78,17 +106,40 @@ static MlirValue matrix(onnx_node *n, int index, const char *is_transposed) {
   return onnx_int(n, is_transposed, 0) ? qopt_transpose_matrix(n->b, x) : x;
 }
 
+/// From opset 29 on, its first input may have any rank.
 static MlirValue gemm(onnx_node *n) {
-  MlirValue lhs = matrix(n, 0, "transA"), product = float_product(n, lhs, matrix(n, 1, "transB"));
-  return onnx_narrow(
-      n, plus_input(n, times(n, product, onnx_real(n, "alpha", 1)), 2, onnx_real(n, "beta", 1)));
+  MlirValue lhs = n->model->opset < 29 ? matrix(n, 0, "transA") : onnx_input(n, 0);
+  if (n->model->opset >= 29 && qopt_shape_of(lhs).rank > 1 && onnx_int(n, "transA", 0))
+    lhs = qopt_transpose_matrix(n->b, lhs);
+  MlirValue product = onnx_float_product(n, lhs, matrix(n, 1, "transB"));
+  product = times(n, product, onnx_real(n, "alpha", 1));
+  product = onnx_plus_input(n, product, 2, onnx_real(n, "beta", 1));
+  return onnx_narrow(n, onnx_fused_activation(n, product));
+}
+
+/// An operand of FusedMatMul, whose first axis may belong just before its last.
+static MlirValue fused_operand(onnx_node *n, int index, const char *moves_first,
+                               const char *is_transposed) {
+  MlirValue x = onnx_input(n, index);
+  qopt_permutation order = {qopt_shape_of(x).rank};
+  if (order.rank < 2)
+    return x;
+  for (int axis = 0; axis < order.rank; axis++)
+    order.from[axis] = axis == order.rank - 1 ? axis : (axis + 1) % (order.rank - 1);
+  x = onnx_int(n, moves_first, 0) ? qopt_transpose(n->b, x, order) : x;
+  return onnx_int(n, is_transposed, 0) ? qopt_transpose_matrix(n->b, x) : x;
+}
+
+static MlirValue fused_matmul(onnx_node *n) {
+  MlirValue lhs = fused_operand(n, 0, "transBatchA", "transA");
+  MlirValue product = onnx_float_product(n, lhs, fused_operand(n, 1, "transBatchB", "transB"));
+  return onnx_narrow(n, times(n, product, onnx_real(n, "alpha", 1)));
 }
 
 // ---- Integers ----
 
 /// A scale or zero point, shaped to broadcast over the product. Null if it is left out.
-static MlirValue parameter(onnx_node *n, const factors *f, int index, bool is_for_rows) {
-  MlirValue x = onnx_optional(n, index);
+static MlirValue parameter(onnx_node *n, const factors *f, MlirValue x, bool is_for_rows) {
   if (!qopt_present(x) || qopt_count_of(x) == 1)
     return qopt_present(x) ? qopt_reshape(n->b, x, (qopt_shape){0}) : x;
   if (is_for_rows && qopt_shape_of(x).rank == 1)
@@ -98,7 +149,8 @@ static MlirValue parameter(onnx_node *n, const factors *f, int index, bool is_fo
   return onnx_broadcast(n, x, line);
 }
 
-static MlirValue integer_product(onnx_node *n, const factors *f, int lhs_zero, int rhs_zero) {
+static MlirValue integer_product(onnx_node *n, const factors *f, MlirValue lhs_zero,
+                                 MlirValue rhs_zero) {
   for (int side = 0; side < 2; side++) {
     qopt_format format = qopt_format_of(side ? f->rhs : f->lhs);
     if (format != QOPT_I8 && format != QOPT_U8)
@@ -111,12 +163,70 @@ static MlirValue integer_product(onnx_node *n, const factors *f, int lhs_zero, i
 static MlirValue matmul_integer(onnx_node *n) {
   MlirValue lhs = onnx_input(n, 0);
   factors f = line_up(n, lhs, onnx_input(n, 1));
-  return qopt_reshape(n->b, integer_product(n, &f, 2, 3), f.shape);
+  MlirValue sums = integer_product(n, &f, onnx_optional(n, 2), onnx_optional(n, 3));
+  return qopt_reshape(n->b, sums, f.shape);
+}
+
+static MlirValue joint_scale(onnx_node *n, const factors *f, MlirValue lhs, MlirValue rhs) {
+  lhs = parameter(n, f, qopt_cast(n->b, lhs, QOPT_F32), true);
+  return onnx_binary(n, QOPT_OP_MULF, lhs, parameter(n, f, qopt_cast(n->b, rhs, QOPT_F32), false));
+}
+
+MlirValue onnx_scaled_product(onnx_node *n, qopt_quantized lhs, qopt_quantized rhs) {
+  factors f = line_up(n, lhs.codes, rhs.codes);
+  MlirValue sums =
+      qopt_cast(n->b, integer_product(n, &f, lhs.zero_point, rhs.zero_point), QOPT_F32);
+  sums = onnx_binary(n, QOPT_OP_MULF, sums, joint_scale(n, &f, lhs.scale, rhs.scale));
+  return qopt_reshape(n->b, sums, f.shape);
+}
+
+qopt_quantized onnx_quantized_input(onnx_node *n, int codes, int scale, int zero_point) {
+  return (qopt_quantized){onnx_input(n, codes), onnx_input(n, scale), onnx_optional(n, zero_point)};
+}
+
+static MlirValue dynamic_quantize_matmul(onnx_node *n) {
+  qopt_quantized lhs = onnx_quantize_by_range(n, onnx_wide_input(n, 0));
+  MlirValue product = onnx_scaled_product(n, lhs, onnx_quantized_input(n, 1, 2, 3));
+  return onnx_narrow(n, onnx_plus_input(n, product, 4, 1));
+}
+
+static MlirValue matmul_integer_to_float(onnx_node *n) {
+  qopt_quantized lhs = onnx_quantized_input(n, 0, 2, 4);
+  MlirValue product = onnx_scaled_product(n, lhs, onnx_quantized_input(n, 1, 3, 5));
+  return qopt_cast(n->b, onnx_plus_input(n, product, 6, 1), qopt_format_of(lhs.scale));
+}
+
+/// Rounds sums that have been scaled to codes, and adds the zero point that is input `index`.
+static MlirValue to_codes(onnx_node *n, MlirValue sums, int index) {
+  MlirValue zero = onnx_reshape(n, onnx_input(n, index), (qopt_shape){0});
+  bool is_float = qopt_format_is_float(qopt_format_of(zero));
+  qopt_block whole = qopt_whole_tensor(qopt_shape_of(sums).rank);
+  qopt_quantized q = {QOPT_NO_VALUE, qopt_splat(n->b, QOPT_F32, (qopt_shape){0}, 1),
+                      is_float ? QOPT_NO_VALUE : zero,
+                      qopt_quantizer_for(qopt_format_of(zero), whole)};
+  q.quantizer.saturate |= is_float;
+  return qopt_quantize(n->b, sums, q);
+}
+
+/// The bias is added to the integer sums. Without a scale for it, the result is a float.
+static MlirValue qgemm(onnx_node *n) {
+  qopt_builder *b = n->b;
+  MlirValue lhs = matrix(n, 0, "transA");
+  factors f = line_up(n, lhs, matrix(n, 3, "transB"));
+  MlirValue sums = integer_product(n, &f, onnx_optional(n, 2), onnx_optional(n, 5));
+  if (onnx_has_input(n, 6))
+    sums = onnx_binary(n, QOPT_OP_ADDI, sums, onnx_broadcast(n, onnx_input(n, 6), f.shape));
+  MlirValue scale = times(n, onnx_wide_input(n, 1), onnx_real(n, "alpha", 1));
+  scale = joint_scale(n, &f, scale, onnx_input(n, 4));
+  if (onnx_has_input(n, 7))
+    scale = onnx_binary(n, QOPT_OP_DIVF, scale, onnx_reshape(n, onnx_input(n, 7), (qopt_shape){0}));
+  sums = onnx_binary(n, QOPT_OP_MULF, qopt_cast(b, sums, QOPT_F32), scale);
+  return onnx_has_input(n, 7) ? to_codes(n, sums, 8) : sums;
 }
 
 static MlirValue scale_input(onnx_node *n, const factors *f, int index) {
   onnx_wide_input(n, index);
-  return parameter(n, f, index, index == 1);
+  return parameter(n, f, onnx_input(n, index), index == 1);
 }
 
 /// The sums are scaled by one factor, computed in the scales' type. The result's zero point is
@@ -124,102 +234,16 @@ static MlirValue scale_input(onnx_node *n, const factors *f, int index) {
 static MlirValue qlinear_matmul(onnx_node *n) {
   MlirValue lhs = onnx_input(n, 0);
   factors f = line_up(n, lhs, onnx_input(n, 3));
-  MlirValue sums = qopt_format_is_float(qopt_format_of(lhs))
-                       ? qopt_matmul_op(n->b, f.lhs, f.rhs)
-                       : qopt_cast(n->b, integer_product(n, &f, 2, 5), QOPT_F32);
+  MlirValue sums =
+      qopt_format_is_float(qopt_format_of(lhs))
+          ? qopt_matmul_op(n->b, f.lhs, f.rhs)
+          : qopt_cast(n->b, integer_product(n, &f, onnx_optional(n, 2), onnx_optional(n, 5)),
+                      QOPT_F32);
   MlirValue factor = scale_input(n, &f, 1);
   factor = onnx_binary(n, QOPT_OP_MULF, factor, scale_input(n, &f, 4));
   factor = onnx_binary(n, QOPT_OP_DIVF, factor, onnx_reshape(n, onnx_input(n, 6), (qopt_shape){0}));
   sums = onnx_binary(n, QOPT_OP_MULF, sums, qopt_cast(n->b, factor, QOPT_F32));
-
-  MlirValue zero = onnx_reshape(n, onnx_input(n, 7), (qopt_shape){0});
-  bool is_float = qopt_format_is_float(qopt_format_of(zero));
-  qopt_quantized q = {QOPT_NO_VALUE, qopt_splat(n->b, QOPT_F32, (qopt_shape){0}, 1),
-                      is_float ? QOPT_NO_VALUE : zero,
-                      qopt_quantizer_for(qopt_format_of(zero), qopt_whole_tensor(f.shape.rank))};
-  q.quantizer.saturate |= is_float;
-  return qopt_quantize(n->b, qopt_reshape(n->b, sums, f.shape), q);
-}
-
-// ---- Weights in a few bits ----
-
-/// The first `count` codes of each of the rows that the bytes of `packed` hold.
-static MlirValue unpack(onnx_node *n, MlirValue packed, int64_t bits, qopt_dim rows,
-                        qopt_dim count) {
-  qopt_builder *b = n->b;
-  qopt_dim bytes = qopt_dim_exact_div(qopt_count_of(packed), rows);
-  if (qopt_format_of(packed) != QOPT_U8 || bytes >= QOPT_DIM_INVALID || bytes * 8 / bits < count)
-    onnx_reject(n, "it needs %s rows of bytes with %s codes in each", qopt_print_dim(rows).text,
-                qopt_print_dim(count).text);
-  qopt_shape shape = {2, {rows, bytes * 8 / bits}};
-  MlirOperation constant = qopt_produced_by(packed, QOPT_OP_CONSTANT);
-  const void *data = qopt_present(constant) ? qopt_constant_data(b->context, constant) : NULL;
-  MlirValue codes = qopt_reshape(b, packed, (qopt_shape){2, {rows, bytes}});
-  if (bits == 4) {
-    codes =
-        data ? qopt_constant(b, QOPT_U4, shape, data, "codes") : qopt_bitcast(b, codes, QOPT_U4);
-  } else if (bits == 2) {
-    MlirValue places = qopt_cast(b, qopt_iota(b, shape, 1), QOPT_I32);
-    MlirValue shifts =
-        qopt_binary_with(b, QOPT_OP_MULI, qopt_binary_with(b, QOPT_OP_ANDI, places, 3), bits);
-    codes = qopt_broadcast_blocks(b, qopt_cast(b, codes, QOPT_I32), shape,
-                                  qopt_block_along(2, 1, 4, 1));
-    codes = qopt_binary_with(b, QOPT_OP_ANDI, qopt_binary(b, QOPT_OP_SHRSI, codes, shifts), 3);
-    codes = qopt_cast(b, codes, QOPT_U4);
-  }
-  return qopt_slice(b, codes, 1, 0, count, 1);
-}
-
-static MlirValue nbits_weights(onnx_node *n, qopt_shape shape, int64_t block_size) {
-  qopt_builder *b = n->b;
-  int64_t bits = onnx_int(n, "bits", 4);
-  if ((bits != 2 && bits != 4 && bits != 8) || onnx_has_input(n, 4))
-    onnx_refuse(n, "it must have 2, 4 or 8 bits, and no g_idx");
-  qopt_block block = qopt_block_along(2, 1, block_size, 1);
-  qopt_shape grid = qopt_blocks_in(shape, block);
-  qopt_quantized q = {unpack(n, onnx_input(n, 1), bits, shape.dims[0], shape.dims[1])};
-  q.quantizer = qopt_quantizer_for(qopt_format_of(q.codes), block);
-  q.scale = onnx_reshape(n, onnx_narrow(n, onnx_input(n, 2)), grid);
-  MlirValue zero = onnx_optional(n, 3);
-  if (qopt_present(zero) && qopt_format_is_float(qopt_format_of(zero))) {
-    zero = qopt_broadcast_blocks(b, onnx_reshape(n, onnx_narrow(n, zero), grid), shape, block);
-    MlirValue steps = qopt_binary(b, QOPT_OP_SUBF, onnx_narrow(n, q.codes), zero);
-    return qopt_binary(b, QOPT_OP_MULF, steps, qopt_broadcast_blocks(b, q.scale, shape, block));
-  }
-  q.zero_point = qopt_present(zero) ? unpack(n, zero, bits, grid.dims[0], grid.dims[1])
-                                    : qopt_splat_int(b, q.quantizer.format, grid, 1 << (bits - 1));
-  return qopt_dequantize(b, q, qopt_format_of(q.scale));
-}
-
-/// What accuracy_level 4 allows: each block of the activations becomes int8, scaled by its amax.
-static MlirValue through_int8(qopt_builder *b, MlirValue x, int64_t block_size) {
-  int rank = qopt_shape_of(x).rank;
-  qopt_quantized q = {
-      .quantizer = qopt_quantizer_for(QOPT_I8, qopt_block_along(rank, rank - 1, block_size, 1))};
-  q.quantizer.rule = QOPT_RULE_AMAX;
-  q.quantizer.divisor = INT8_MAX;
-  q.quantizer.scale_min = FLT_MIN;
-  q.quantizer.apply = QOPT_RECIPROCAL;
-  MlirValue wide = qopt_cast(b, x, QOPT_F32);
-  q.scale = qopt_scale(b, wide, QOPT_NO_VALUE, q.quantizer);
-  q.codes = qopt_quantize(b, wide, q);
-  return qopt_cast(b, qopt_dequantize(b, q, QOPT_F32), qopt_format_of(x));
-}
-
-static MlirValue matmul_nbits(onnx_node *n) {
-  enum { INT8_ACCURACY = 4 };
-  onnx_wide_input(n, 0);
-  MlirValue x = onnx_input(n, 0);
-  int64_t block_size = onnx_int(n, "block_size", 0);
-  qopt_shape shape =
-      onnx_shape(n, (onnx_list){2, (qopt_dim[]){onnx_int(n, "N", 0), onnx_int(n, "K", 0)}});
-  if (block_size < 1 || block_size > QOPT_MAX_ELEMENTS || qopt_shape_count(shape) == 0 ||
-      qopt_shape_of(x).rank == 0)
-    onnx_reject(n, "it needs a positive K, N and block_size, and an input with an axis");
-  MlirValue weights = qopt_transpose_matrix(n->b, nbits_weights(n, shape, block_size));
-  if (onnx_int(n, "accuracy_level", 0) == INT8_ACCURACY)
-    x = through_int8(n->b, x, block_size);
-  return onnx_narrow(n, plus_input(n, float_product(n, x, weights), 5, 1));
+  return to_codes(n, qopt_reshape(n->b, sums, f.shape), 7);
 }
 
 const onnx_operator onnx_products[] = {
@@ -227,6 +251,10 @@ const onnx_operator onnx_products[] = {
     {"MatMul", matmul},
     {"MatMulInteger", matmul_integer},
     {"QLinearMatMul", qlinear_matmul},
-    {"com.microsoft.MatMulNBits", matmul_nbits},
+    {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul},
+    {"com.microsoft.FusedGemm", gemm},
+    {"com.microsoft.FusedMatMul", fused_matmul},
+    {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
+    {"com.microsoft.QGemm", qgemm},
     {NULL},
 };

@@ -1,6 +1,7 @@
 // QuantizeLinear, DequantizeLinear and their kin.
 #include "dialect/constant.h"
 #include "dialect/quantized.h"
+#include "import/onnx/lengths.h"
 #include "import/onnx/operators.h"
 
 #include <math.h>
@@ -118,9 +119,9 @@ static MlirValue quantize_linear(onnx_node *n) {
 }
 
 /// For a tensor of zeros the formula's scale is 0. It is 1 here, as in ONNX Runtime.
-static MlirValue dynamic_quantize_linear(onnx_node *n) {
+qopt_quantized onnx_quantize_by_range(onnx_node *n, MlirValue x) {
   qopt_builder *b = n->b;
-  MlirValue x = qopt_cast(b, onnx_input(n, 0), QOPT_F32);
+  x = qopt_cast(b, x, QOPT_F32);
   qopt_block whole = qopt_whole_tensor(qopt_shape_of(x).rank);
   MlirValue low = qopt_clamp(b, qopt_reduce(b, QOPT_MIN, x, whole), -INFINITY, 0);
   MlirValue high = qopt_clamp(b, qopt_reduce(b, QOPT_MAX, x, whole), 0, INFINITY);
@@ -129,10 +130,18 @@ static MlirValue dynamic_quantize_linear(onnx_node *n) {
       qopt_select(b, qopt_compare(b, QOPT_CMPF_EQ, high, low), qopt_splat_like(b, scale, 1), scale);
   MlirValue zero = qopt_binary(b, QOPT_OP_DIVF, qopt_unary(b, QOPT_OP_NEGF, low), scale);
   zero = qopt_cast(b, qopt_unary(b, QOPT_OP_ROUNDEVEN, qopt_clamp(b, zero, 0, 255)), QOPT_U8);
-  onnx_set_output(n, 1, qopt_reshape(b, scale, (qopt_shape){0}), false);
-  onnx_set_output(n, 2, qopt_reshape(b, zero, (qopt_shape){0}), false);
-  return qopt_quantize(
-      b, x, (qopt_quantized){QOPT_NO_VALUE, scale, zero, qopt_quantizer_for(QOPT_U8, whole)});
+  qopt_quantized q = {QOPT_NO_VALUE, scale, zero, qopt_quantizer_for(QOPT_U8, whole)};
+  q.codes = qopt_quantize(b, x, q);
+  q.scale = qopt_reshape(b, scale, (qopt_shape){0});
+  q.zero_point = qopt_reshape(b, zero, (qopt_shape){0});
+  return q;
+}
+
+static MlirValue dynamic_quantize_linear(onnx_node *n) {
+  qopt_quantized q = onnx_quantize_by_range(n, onnx_input(n, 0));
+  onnx_set_output(n, 1, q.scale, false);
+  onnx_set_output(n, 2, q.zero_point, false);
+  return q.codes;
 }
 
 /// The variant is the op on the dequantized operands.
@@ -142,13 +151,35 @@ static MlirValue quantized_binary(onnx_node *n) {
                                6);
 }
 
+static MlirValue quantized_where(onnx_node *n) {
+  MlirValue values[] = {onnx_input(n, 0), onnx_dequantized_input(n, 1, 1),
+                        onnx_dequantized_input(n, 4, 1)};
+  if (qopt_format_of(values[0]) != QOPT_BOOL || !onnx_has_input(n, 8))
+    onnx_reject(n, "it needs a condition of bools, and the result's zero point");
+  onnx_broadcast_together(n, values, 3);
+  return onnx_quantized_output(n, qopt_select(n->b, values[0], values[1], values[2]), 7);
+}
+
+/// The result's scale and zero point come first, and then three inputs for each part.
+static MlirValue quantized_concat(onnx_node *n) {
+  int count = ((int)n->proto->n_input - 2) / 3;
+  if (count < 1 || n->proto->n_input % 3 != 2 || !onnx_has_input(n, 1))
+    onnx_reject(n, "it needs a scale and a zero point for the result and for each part");
+  MlirValue *parts = onnx_scratch(n, count, sizeof *parts);
+  for (int i = 0; i < count; i++)
+    parts[i] = onnx_quantized_output(n, onnx_dequantized_input(n, 2 + 3 * i, 1), 0);
+  return onnx_concat(n, parts, count, onnx_int(n, "axis", 0));
+}
+
 const onnx_operator onnx_quantization[] = {
     {"DequantizeLinear", dequantize_linear},
     {"DynamicQuantizeLinear", dynamic_quantize_linear},
     {"QuantizeLinear", quantize_linear},
     {"com.microsoft.DequantizeLinear", dequantize_linear},
     {"com.microsoft.QLinearAdd", quantized_binary, QOPT_OP_ADDF},
+    {"com.microsoft.QLinearConcat", quantized_concat},
     {"com.microsoft.QLinearMul", quantized_binary, QOPT_OP_MULF},
+    {"com.microsoft.QLinearWhere", quantized_where},
     {"com.microsoft.QuantizeLinear", quantize_linear},
     {NULL},
 };

@@ -84,3 +84,17 @@ MlirValue onnx_read_tensor(onnx_node *n, const Onnx__TensorProto *tensor) {
     data = memcpy(allocate(n, bytes), data, bytes);
   return qopt_constant(n->b, format, shape, data, name_of(tensor));
 }
+
+MlirValue onnx_read_bound(onnx_node *n, const char *name, const DLTensor *tensor) {
+  qopt_format format = qopt_format_from_dlpack(tensor->dtype);
+  qopt_shape shape = {0};
+  for (int axis = 0; axis < tensor->ndim; axis++)
+    onnx_append_axis(n, &shape, onnx_as_length(tensor->shape[axis]));
+  if (qopt_shape_count(shape) == 0)
+    return qopt_splat(n->b, format, shape, 0);
+  for (int axis = 0; tensor->strides && axis < shape.rank; axis++)
+    if (shape.dims[axis] > 1 &&
+        tensor->strides[axis] != qopt_shape_span(shape, axis + 1, shape.rank))
+      onnx_refuse(n, "the constant '%s' must be dense", name);
+  return qopt_constant(n->b, format, shape, (const char *)tensor->data + tensor->byte_offset, name);
+}

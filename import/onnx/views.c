@@ -4,6 +4,7 @@
 #include "import/onnx/lengths.h"
 #include "import/onnx/operators.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -61,7 +62,7 @@ static MlirValue size_of(onnx_node *n) {
   return qopt_splat_dim(n->b, QOPT_I64, scalar, qopt_count_of(onnx_input(n, 0)));
 }
 
-static qopt_dim one_integer(onnx_node *n, int input) {
+qopt_dim onnx_one_integer(onnx_node *n, int input) {
   onnx_list list = onnx_integers(n, NULL, input);
   if (list.count != 1)
     onnx_reject(n, "input %d must be one number", input);
@@ -84,10 +85,38 @@ static MlirValue steps(onnx_node *n, qopt_dim start, qopt_dim end, qopt_dim step
   return qopt_binary(n->b, QOPT_OP_ADDI, offsets, qopt_splat_dim(n->b, QOPT_I64, shape, start));
 }
 
+/// Constants, or whole numbers of which some are lengths that were cast to floats.
+static MlirValue range_of_floats(onnx_node *n) {
+  double reals[3];
+  qopt_dim whole[3];
+  bool are_constants = true, are_whole = true;
+  for (int i = 0; i < 3; i++) {
+    MlirValue x = onnx_reshape(n, onnx_input(n, i), scalar);
+    are_constants &= onnx_known_real(n, x, 0, &reals[i]);
+    are_whole &= (whole[i] = onnx_known_whole_number(n, x)) != QOPT_DIM_INVALID;
+  }
+  if (are_whole)
+    return steps(n, whole[0], whole[1], whole[2]);
+  if (!are_constants)
+    onnx_refuse(n, "its length must follow from constants and shapes");
+  qopt_format format = qopt_format_of(onnx_wide_input(n, 0));
+  double span = (reals[1] - reals[0]) / reals[2];
+  if (format == QOPT_F32)
+    span = (float)(reals[1] - reals[0]) / (float)reals[2];
+  double count = fmax(ceil(span), 0);
+  if (!isfinite(span) || count > QOPT_MAX_ELEMENTS)
+    onnx_reject(n, "it does not end");
+  MlirValue x = qopt_cast(n->b, qopt_iota(n->b, (qopt_shape){1, {(int64_t)count}}, 0), format);
+  return qopt_binary_with(n->b, QOPT_OP_ADDF, qopt_binary_with(n->b, QOPT_OP_MULF, x, reals[2]),
+                          reals[0]);
+}
+
 static MlirValue range(onnx_node *n) {
+  if (qopt_format_is_float(qopt_format_of(onnx_input(n, 0))))
+    return onnx_narrow(n, range_of_floats(n));
   qopt_dim numbers[3];
   for (int i = 0; i < 3; i++) {
-    numbers[i] = one_integer(n, i);
+    numbers[i] = onnx_one_integer(n, i);
     if (numbers[i] == ONNX_HUGE || numbers[i] == -ONNX_HUGE)
       onnx_refuse(n, "its numbers must be below 2^56 in size");
   }
@@ -101,7 +130,7 @@ static MlirValue identity(onnx_node *n) {
 }
 
 static MlirValue dropout(onnx_node *n) {
-  if (onnx_has_input(n, 2) && one_integer(n, 2) != 0)
+  if (onnx_has_input(n, 2) && onnx_one_integer(n, 2) != 0)
     onnx_refuse(n, "it draws random numbers");
   return identity(n);
 }
@@ -191,12 +220,12 @@ static MlirValue expand(onnx_node *n) {
   return qopt_broadcast_to(n->b, x, onnx_joint_shape(n, qopt_shape_of(x), shape));
 }
 
-static MlirValue concat(onnx_node *n) {
-  MlirValue first = onnx_input(n, 0), *parts = onnx_scratch(n, n->proto->n_input, sizeof *parts);
+MlirValue onnx_concat(onnx_node *n, MlirValue *parts, int num_parts, int64_t signed_axis) {
+  MlirValue first = parts[0];
   qopt_shape shape = qopt_shape_of(first);
-  int along = onnx_axis(n, onnx_int(n, "axis", 0), shape.rank), count = 0;
-  for (int i = 0; (size_t)i < n->proto->n_input; i++) {
-    MlirValue part = onnx_input(n, i);
+  int along = onnx_axis(n, signed_axis, shape.rank), count = 0;
+  for (int i = 0; i < num_parts; i++) {
+    MlirValue part = parts[i];
     if (qopt_shape_of(part).rank != shape.rank || qopt_format_of(part) != qopt_format_of(first))
       onnx_reject(n, "its inputs differ in rank or in type");
     for (int axis = 0; axis < shape.rank; axis++)
@@ -206,6 +235,13 @@ static MlirValue concat(onnx_node *n) {
       parts[count++] = part;
   }
   return count ? qopt_concat(n->b, parts, count, along) : first;
+}
+
+static MlirValue concat(onnx_node *n) {
+  MlirValue *parts = onnx_scratch(n, n->proto->n_input, sizeof *parts);
+  for (int i = 0; i == 0 || (size_t)i < n->proto->n_input; i++)
+    parts[i] = onnx_input(n, i);
+  return onnx_concat(n, parts, (int)n->proto->n_input, onnx_int(n, "axis", 0));
 }
 
 /// A slice's bound, counted from the front, but not yet cut to the axis.
@@ -296,73 +332,6 @@ static MlirValue split(onnx_node *n) {
   return QOPT_NO_VALUE;
 }
 
-static MlirValue pad(onnx_node *n) {
-  MlirValue x = onnx_input(n, 0);
-  int rank = qopt_shape_of(x).rank;
-  onnx_list pads = onnx_integers(n, "pads", 1), axes = onnx_integers(n, NULL, 3);
-  int count = axes.count ? axes.count : rank;
-  if (strcmp(onnx_string(n, "mode", "constant").text, "constant") != 0)
-    onnx_refuse(n, "qopt pads only with a constant");
-  if (pads.count != 2 * count)
-    onnx_reject(n, "it needs two pads for each axis");
-  MlirValue value = onnx_has_input(n, 2)
-                        ? onnx_narrow(n, onnx_reshape(n, onnx_input(n, 2), scalar))
-                        : qopt_splat(n->b, qopt_format_of(x), scalar, onnx_real(n, "value", 0));
-  for (int i = 0; i < count; i++) {
-    if (pads.at[i] < 0 || pads.at[count + i] < 0)
-      onnx_refuse(n, "its pads must not be negative");
-    x = qopt_pad(n->b, x, onnx_axis(n, axes.count ? axes.at[i] : i, rank), pads.at[i],
-                 pads.at[count + i], value);
-    onnx_shape(n, (onnx_list){rank, (qopt_shape[]){qopt_shape_of(x)}->dims});
-  }
-  return x;
-}
-
-// ---- Indexing ----
-
-static MlirValue from_front(onnx_node *n, MlirValue indices, qopt_dim length) {
-  qopt_format format = qopt_format_of(indices);
-  if (format != QOPT_I32 && format != QOPT_I64)
-    onnx_reject(n, "its indices are %s, not integers", qopt_format_name(format));
-  MlirValue is_negative =
-      qopt_compare(n->b, QOPT_CMPI_LT, indices, qopt_splat_like(n->b, indices, 0));
-  MlirValue wrapped = qopt_binary(n->b, QOPT_OP_ADDI, indices,
-                                  qopt_splat_dim(n->b, format, qopt_shape_of(indices), length));
-  return qopt_select(n->b, is_negative, wrapped, indices);
-}
-
-MlirValue onnx_take(onnx_node *n, MlirValue x, int axis, MlirValue indices) {
-  qopt_shape from = qopt_shape_of(x), places = qopt_shape_of(indices), shape = from;
-  shape.rank = axis;
-  for (int i = 0; i < places.rank; i++)
-    onnx_append_axis(n, &shape, places.dims[i]);
-  for (int i = axis + 1; i < from.rank; i++)
-    onnx_append_axis(n, &shape, from.dims[i]);
-  indices = from_front(n, indices, from.dims[axis]);
-  qopt_dim index =
-      qopt_count_of(indices) == 1 ? onnx_known_element(n, indices, 0) : QOPT_DIM_INVALID;
-  x = index >= 0 && index != QOPT_DIM_INVALID ? qopt_slice(n->b, x, axis, index, 1, 1)
-                                              : qopt_take(n->b, x, axis, indices);
-  return qopt_reshape(n->b, x, shape);
-}
-
-static MlirValue gather(onnx_node *n) {
-  MlirValue x = onnx_input(n, 0);
-  return onnx_take(n, x, onnx_axis(n, onnx_int(n, "axis", 0), qopt_shape_of(x).rank),
-                   onnx_input(n, 1));
-}
-
-static MlirValue gather_elements(onnx_node *n) {
-  MlirValue x = onnx_input(n, 0), indices = onnx_input(n, 1);
-  qopt_shape shape = qopt_shape_of(indices);
-  int along = onnx_axis(n, onnx_int(n, "axis", 0), shape.rank);
-  if (qopt_shape_of(x).rank != shape.rank)
-    onnx_reject(n, "its data and its indices differ in rank");
-  for (int axis = 0; axis < shape.rank; axis++)
-    x = axis == along ? x : qopt_slice(n->b, x, axis, 0, shape.dims[axis], 1);
-  return qopt_gather(n->b, x, from_front(n, indices, qopt_shape_of(x).dims[along]), along);
-}
-
 const onnx_operator onnx_views[] = {
     {"Concat", concat},
     {"Constant", constant},
@@ -370,10 +339,7 @@ const onnx_operator onnx_views[] = {
     {"Dropout", dropout},
     {"Expand", expand},
     {"Flatten", flatten},
-    {"Gather", gather},
-    {"GatherElements", gather_elements},
     {"Identity", identity},
-    {"Pad", pad},
     {"Range", range},
     {"Reshape", reshape},
     {"Shape", shape_of},

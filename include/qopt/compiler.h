@@ -39,6 +39,7 @@ QOPT_API void qopt_program_destroy(qopt_program *program);
 /// | follow-autocast              | a recipe that callers may choose; may be given several times |
 /// | copy-constants               | true or false; see qopt_program_bind_constant                |
 /// | page-out-constants           | true or false; evicts mapped constants once they are packed  |
+/// | equate-sizes                 | true or false; true: no dynamic size of ONNX broadcasts      |
 /// | allow-unregistered-dialect   | true or false                                                |
 /// | print-ir-after-all, timing   | true or false; they print to standard error                  |
 /// | print-debuginfo, print-op-generic | true or false; they shape emitted MLIR                  |
@@ -74,7 +75,7 @@ typedef enum qopt_input_kind {
   QOPT_INPUT_ONNX = 3,
 } qopt_input_kind;
 
-/// Makes the ATen graph's input `name` a constant. Call it before reading. The elements are
+/// Makes an ATen or ONNX graph's input `name` a constant. Call it before reading. The elements are
 /// borrowed, and must not change, for as long as the program or any module made from it is used.
 /// Under the option "copy-constants" that ends when the first module has been made.
 QOPT_API QOPT_MUST_USE qopt_status qopt_program_bind_constant(qopt_program *program,
@@ -89,6 +90,21 @@ QOPT_API QOPT_MUST_USE qopt_status qopt_program_read(qopt_program *program, qopt
                                                      size_t size);
 /// The same for a .mlir, .mlirbc, .pt2 or .onnx file, which is not needed afterwards either.
 QOPT_API QOPT_MUST_USE qopt_status qopt_program_read_file(qopt_program *program, const char *path);
+
+/// Says which nodes of an ONNX model or of ATen's JSON qopt takes, for a host that runs the others
+/// itself. The program reads nothing by it. Writes a JSON object:
+///
+///     {"version": 1,
+///      "refused": [{"op": "NonZero", "node": "found", "index": 7, "reason": "..."}],
+///      "values": {"shape": {"format": "i64", "shape": [2], "elements": ["batch", 64]}}}
+///
+/// Every node that is not refused is taken, given the results of those that are. An entry whose
+/// "op" is "input" or "output" is about a value. Only ONNX has "index", the node's place in the
+/// graph, and fills in "values". A value has "elements" if constants and shapes decide them.
+QOPT_API QOPT_MUST_USE qopt_status qopt_program_survey(qopt_program *program, qopt_input_kind kind,
+                                                       const char *name, const void *data,
+                                                       size_t size, qopt_write_fn write,
+                                                       void *user);
 
 // ---- Passes ----
 

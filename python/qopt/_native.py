@@ -124,6 +124,10 @@ _COMPILER: _Prototypes = {
     "qopt_program_bind_constant": (_Status, c_void_p, c_char_p, POINTER(DLTensor)),
     "qopt_program_read": (_Status, c_void_p, c_int, c_char_p, c_char_p, c_size_t),
     "qopt_program_read_file": (_Status, c_void_p, c_char_p),
+    "qopt_program_survey": (
+        _Status,
+        *(c_void_p, c_int, c_char_p, c_char_p, c_size_t, WriteFn, c_void_p),
+    ),
     "qopt_program_emit": (_Status, c_void_p, c_int, WriteFn, c_void_p),
     "qopt_program_save": (_Status, c_void_p, c_int, c_char_p),
     "qopt_program_jit": (_Status, c_void_p, c_void_p),

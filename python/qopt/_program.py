@@ -4,6 +4,7 @@ import ctypes
 import dataclasses
 import inspect
 import itertools
+import json
 import os
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
@@ -114,6 +115,14 @@ class Program:
             compiler().qopt_program_bind_constant(self._handle, key.encode(), borrowed.tensor)
         data = text.encode()
         compiler().qopt_program_read(self._handle, _INPUT_ATEN_JSON, name.encode(), data, len(data))
+
+    def refused_in_aten(self, name: str, text: str) -> list[dict[str, str]]:
+        """The nodes of the graph that qopt does not take, each with its `node` and `reason`."""
+        data = text.encode()
+        arguments = self._handle, _INPUT_ATEN_JSON, name.encode(), data, len(data)
+        return list(
+            json.loads(_native.written(compiler().qopt_program_survey, *arguments))["refused"]
+        )
 
     def copy_constants(self) -> None:
         """Has `finish` copy what it does not pack, so that the code borrows nothing."""

@@ -64,3 +64,15 @@ def check(folder, nodes, inputs, constants=None, tolerance=0, oracle=run_onnxrun
     found = found if isinstance(found, tuple) else [found]
     assert_same(found, [np.asarray(y) for y in oracle(model, inputs)], tolerance)
     return module.report.to_dict()["kernels"]
+
+
+def check_each(folder, nodes, inputs, constants=None, **options):
+    """Every node's outputs are the model's."""
+    outputs = " ".join(name for each in nodes for name in each.output)
+    return check(folder, nodes, inputs, constants, outputs=outputs, **options)
+
+
+def declined(module):
+    """The reason for each rewrite that was declined, by its name."""
+    rewrites = module.report.to_dict()["rewrites"]
+    return {each["name"]: each["reason"] for each in rewrites if not each["applied"]}

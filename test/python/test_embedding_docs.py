@@ -38,7 +38,7 @@ def test_the_pattern_example(tmp_path):
 
 
 def test_quoted_code_and_paths_exist():
-    sources = ["import/onnx/arithmetic.c", "runtime/format.c"]
+    sources = ["import/onnx/activations.c", "runtime/format.c"]
     for quote, source in zip(blocks(EXTENDING, "c"), sources, strict=True):
         assert quote in (ROOT / source).read_text()
     paths = re.findall(r"`(\w+/[\w./]*)`", EXTENDING.read_text())
@@ -52,7 +52,12 @@ def test_the_onnx_example(tmp_path, monkeypatch, capsys):
 
 
 def test_the_onnx_operators_listed_are_those_in_the_tables():
-    table = re.search(r"\| Family.*?\n\n", ONNX.read_text(), re.DOTALL)[0]
     sources = "".join(path.read_text() for path in (ROOT / "import/onnx").glob("*.c"))
-    entries = re.findall(r'\{"((?:com\.microsoft\.)?[A-Z]\w+)", \w', sources)
-    assert sorted(re.findall(r"`(.*?)`", table)) == sorted(entries)
+    tables = "".join(re.findall(r"const onnx_operator \w+\[\] = .*?};", sources, re.DOTALL))
+    entries = re.findall(r'{"([\w.]+)"', tables)
+    standard, others = (
+        set(re.findall(r"`([A-Z]\w*)`", table))
+        for table in re.findall(r"\| (?:Family|Written by) .*?\n\n", ONNX.read_text(), re.DOTALL)
+    )
+    others = {name if name.startswith("Simplified") else f"com.microsoft.{name}" for name in others}
+    assert sorted(standard | others) == sorted(entries)

@@ -3,6 +3,7 @@
 import os
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto, helper
 
@@ -39,6 +40,67 @@ def test_external_data(tmp_path):
     model = with_external(location="./data/../data/w", offset=3, length=W.nbytes)
     (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
     np.testing.assert_array_equal(qopt.compile(tmp_path / "model.onnx")(X), X * W)
+
+
+def test_external_data_without_a_length_in_a_file_that_goes_on(tmp_path):
+    (tmp_path / "w").write_bytes(b"four" + W.tobytes() + b"more")
+    (tmp_path / "model.onnx").write_bytes(with_external(location="w", offset=4).SerializeToString())
+    np.testing.assert_array_equal(qopt.compile(tmp_path / "model.onnx")(X), X * W)
+
+
+def test_external_data_behind_links(tmp_path):
+    """The hub's cache keeps files under their hashes, and a folder of links for each revision."""
+    blobs, revision = tmp_path / "blobs", tmp_path / "snapshots/1/onnx"
+    for folder in (blobs / "deeper", revision):
+        folder.mkdir(parents=True)
+    (blobs / "a1").write_bytes(with_external(location="w").SerializeToString())
+    for name in ("blobs/b2", "blobs/deeper/b2", "outside", "snapshots/1/onnx/beside"):
+        W.tofile(tmp_path / name)
+    (revision / "model.onnx").symlink_to("../../../blobs/a1")
+    for target in ("../../../blobs/b2", "beside", "../../../blobs/deeper/b2", "../../../outside"):
+        (revision / "w").symlink_to(target)
+        if "deeper" in target or "outside" in target:
+            with pytest.raises(qopt.Error, match="symbolic link leaves"):
+                qopt.compile(revision / "model.onnx")
+        else:
+            np.testing.assert_array_equal(qopt.compile(revision / "model.onnx")(X), X * W)
+        (revision / "w").unlink()
+
+
+FUNCTIONS = """
+    <ir_version: 10, opset_import: ["": 21, "local": 1]>
+    main (float[n, 40] x) => (float[n, 40] y) {
+        t = local.Twice <slope = 0.5> (x)
+        y = local.Leak(t, x)
+    }
+    <domain: "local", opset_import: ["": 21, "local": 1]>
+    Twice <slope> (x) => (y) {
+        t = local.Leak <alpha: float = @slope> (x, x)
+        y = local.Leak(t, t)
+    }
+    <domain: "local", opset_import: ["": 21]>
+    Leak <alpha: float = 0.25> (x, z) => (y) {
+        t = LeakyRelu <alpha: float = @alpha> (x)
+        y = Add(t, z)
+    }"""
+
+
+def test_local_functions(tmp_path):
+    def leak(x, z, alpha=0.25):
+        return np.where(x < 0, x * alpha, x) + z
+
+    module = qopt.compile(save(onnx.parser.parse_model(FUNCTIONS), tmp_path))
+    inner = leak(X, X, 0.5)
+    np.testing.assert_array_equal(module(X), leak(leak(inner, inner), X))
+    endless = onnx.parser.parse_model(FUNCTIONS.replace("Add(t, z)", "local.Twice(t)"))
+    assert "64 nested calls" in refusal(endless, tmp_path)
+
+
+def test_an_output_that_qopt_does_not_compute_matters_only_if_it_is_read(tmp_path):
+    nodes = [node("Dropout", "x", "y mask")]
+    module = qopt.compile(save(build(nodes, {"x": X}, outputs="y"), tmp_path))
+    np.testing.assert_array_equal(module(X), X)
+    assert "does not compute its output 1" in refusal(build(nodes, {"x": X}), tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -94,9 +156,9 @@ def test_one_message_lists_every_unsupported_operator(tmp_path):
         node("Relu", "a", "b"),
         node("my.domain.Frob", "b", "c"),
         node("NonZero", "x", "d"),
-        node("Pad", "x pads", mode="reflect"),
+        node("Pad", "x x"),
     ]
-    message = refusal(build(nodes, {"x": X}, {"pads": [0, 1, 0, 1]}), tmp_path)
+    message = refusal(build(nodes, {"x": X}), tmp_path)
     assert [line.split()[0] for line in message.splitlines()[1:]] == [
         "NonZero",
         "my.domain.Frob",

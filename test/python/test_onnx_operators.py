@@ -4,14 +4,9 @@ import numpy as np
 import pytest
 from onnx import TensorProto, numpy_helper
 
+import qopt
 from arrays import floats, integers
-from onnx_support import check, node
-
-
-def check_each(folder, nodes, inputs, constants=None, **options):
-    """Every node's outputs are the model's."""
-    outputs = " ".join(name for each in nodes for name in each.output)
-    return check(folder, nodes, inputs, constants, outputs=outputs, **options)
+from onnx_support import build, check, check_each, declined, node, run_specification, save
 
 
 def test_exact_elementwise(tmp_path):
@@ -159,3 +154,170 @@ def test_windows(tmp_path, window):
     ]
     constants = {"w": floats(6, 2, 3, 2), "b": floats(6)}
     check_each(tmp_path, nodes, {"x": floats(2, 4, 8, 7)}, constants, tolerance=1e-5, dynamic="n")
+
+
+def test_more_activations(tmp_path):
+    ops = ["Softplus", "Softsign", "Elu", "Selu", "Celu", "Mish", "ThresholdedRelu", "Sign"]
+    nodes = [node(op, "x", op) for op in [*ops, "LogSoftmax", "IsInf"]]
+    nodes += [node("PRelu", "x slope", "PRelu"), node("Mean", "x slope x", "Mean")]
+    x = np.append(floats(60) * 4, np.float32([0, 80, -80]))
+    check_each(tmp_path, nodes, {"x": x}, {"slope": floats(1)}, tolerance=2e-6)
+
+
+def test_log1p(tmp_path):
+    x = {"x": np.float32([1e-10, -0.5, 0, 3])}
+    check(tmp_path, [node("Log1p", "x")], x, tolerance=1e-6, opset=29, oracle=run_specification)
+
+
+def test_remainders_and_integer_powers(tmp_path):
+    nodes = [node("Mod", "i j", "floored"), node("Mod", "i j", "cut", fmod=1)]
+    nodes += [node("Mod", "x z", "floats", fmod=1), node("Pow", "base exponent", "power")]
+    inputs = {"i": integers(np.int32, 40), "j": integers(np.int8, 40).astype(np.int32) | 1}
+    inputs |= {"x": floats(40) * 9, "z": floats(40, seed=1)}
+    inputs["base"] = np.array([3, -2, 0, 0, -1, -1, 1, 5, -1])
+    inputs["exponent"] = np.array([7, 31, 0, 64, 1001, 128, -3, -1, -3])
+    check_each(tmp_path, nodes, inputs)
+
+
+def test_integer_reductions(tmp_path):
+    ops = ["ReduceMean", "ReduceProd", "ReduceL1", "ReduceL2", "ReduceSumSquare", "ReduceSum"]
+    nodes = [node(op, "x last", op) for op in ops]
+    nodes += [node("ArgMax", "x", "first", axis=1), node("ArgMin", "x", select_last_index=1)]
+    x = {"x": integers(np.int8, 6, 5).astype(np.int32) // 16}
+    check_each(tmp_path, nodes, x, {"last": [-1]}, dynamic="n")
+
+
+def test_more_float_reductions_and_norms(tmp_path):
+    nodes = [node("ReduceLogSumExp", "x last", "lse"), node("GlobalMaxPool", "x", "max")]
+    nodes += [node("InstanceNormalization", "x g b", "instance")]
+    nodes += [node("GroupNormalization", "x g b", num_groups=2)]
+    constants = {"last": [-1], "g": floats(4), "b": floats(4, seed=1)}
+    check_each(tmp_path, nodes, {"x": floats(2, 4, 9)}, constants, tolerance=1e-5, dynamic="n")
+
+
+def test_indexing(tmp_path):
+    nodes = [
+        node("GatherND", "x pairs", "slices"),
+        node("GatherND", "x each", "batched", batch_dims=1),
+        node("ScatterND", "x pairs rows", "written"),
+        node("ScatterND", "x twice rows", "added", reduction="add"),
+        node("ScatterElements", "x places updates", "largest", axis=1, reduction="max"),
+        node("TopK", "x two", "values indices", axis=1),
+        node("TopK", "x two", "least where", largest=0),
+        node("CumSum", "whole last", "sums", exclusive=1, reverse=1),
+        node("Trilu", "x last", "triangle"),
+        node("Tile", "x repeats", "tiled"),
+    ]
+    inputs = {"x": floats(3, 4, 5), "pairs": np.array([[2, -1], [-3, 1]]), "rows": floats(2, 5)}
+    inputs |= {
+        "each": np.array([[[0, 4]], [[-1, 2]], [[3, -5]]]),
+        "whole": integers(np.int32, 3, 7),
+    }
+    inputs |= {"places": np.array([[[3, -1], [3, 0]]]), "updates": floats(1, 2, 2)}
+    constants = {"two": [2], "last": -1, "twice": [[1, 2], [1, 2]], "repeats": [2, 1, 3]}
+    check_each(tmp_path, nodes, inputs, constants, dynamic="n")
+
+
+def test_a_coordinate_out_of_range_fails_although_its_place_exists(tmp_path):
+    inputs = {"x": floats(3, 4), "at": np.array([[0, 5]])}
+    module = qopt.compile(save(build([node("GatherND", "x at")], inputs), tmp_path))
+    with pytest.raises(qopt.Error, match="is not in"):
+        module(*inputs.values())
+
+
+def test_pad_modes(tmp_path):
+    nodes = [node("Pad", "x pads", mode, mode=mode) for mode in ("edge", "reflect", "wrap")]
+    nodes += [node("Pad", "x crops", "cropped"), node("Pad", "x crops", mode="reflect")]
+    constants = {"pads": [2, 1, 1, 3], "crops": [-1, 2, 1, -2]}
+    check_each(tmp_path, nodes, {"x": floats(4, 6)}, constants, dynamic="nm")
+
+
+def test_ranges_of_floats(tmp_path):
+    nodes = [node("Size", "x", "size"), node("Cast", "size", "end", to=TensorProto.FLOAT)]
+    nodes += [node("Range", "one end one", "counted"), node("Range", "one low step")]
+    constants = {"one": np.float32(1), "low": np.float32(-1.1), "step": np.float32(-0.25)}
+    check(tmp_path, nodes, {"x": floats(7)}, constants, outputs="counted y", dynamic="n")
+
+
+def test_pixel_shuffles(tmp_path):
+    nodes = [node("DepthToSpace", "x", mode, blocksize=2, mode=mode) for mode in ("DCR", "CRD")]
+    nodes.append(node("SpaceToDepth", "x", blocksize=2))
+    check_each(tmp_path, nodes, {"x": floats(2, 8, 4, 6)}, dynamic="n")
+
+
+def test_resize(tmp_path):
+    def resize(inputs, name, mapping, **attributes):
+        return node("Resize", inputs, name, coordinate_transformation_mode=mapping, **attributes)
+
+    nodes = [
+        resize("x _ scales", "nearest", "asymmetric", nearest_mode="floor"),
+        resize("x _ scales", "linear", "half_pixel", mode="linear"),
+        resize("x _ _ sizes", "corners", "align_corners", mode="linear", axes=[2, 3]),
+        resize("x _ _ sizes", "cubic", "pytorch_half_pixel", mode="cubic", axes=[2, 3]),
+        resize("x _ scales", "smooth", "half_pixel", mode="linear", antialias=1, exclude_outside=1),
+    ]
+    constants = {"scales": np.float32([1, 1, 2, 0.5]), "sizes": [4, 11]}
+    check_each(
+        tmp_path, nodes, {"x": floats(2, 3, 5, 8)}, constants, tolerance=1e-5, dynamic="nchw"
+    )
+
+
+@pytest.mark.parametrize(("dtype", "name"), [(np.int64, "i64"), (np.float64, "f64")])
+def test_products_that_reach_no_kernel_are_reported(tmp_path, dtype, name):
+    x, w = (integers(np.int8, *shape).astype(dtype) for shape in ((2, 5, 9), (9, 4)))
+    module = qopt.compile(save(build([node("MatMul", "x w")], {"x": x}, {"w": w}), tmp_path))
+    np.testing.assert_array_equal(module(x), x @ w)
+    assert declined(module) == {
+        "form-linear": f"no matmul kernel multiplies {name}, so it runs as a sum of products"
+    }
+
+
+def test_bytes_that_were_widened_for_a_product_reach_a_kernel(tmp_path):
+    nodes = [node("Cast", name, f"wide_{name}", to=TensorProto.INT32) for name in "xw"]
+    nodes.append(node("MatMul", "wide_x wide_w"))
+    kernels = check(
+        tmp_path, nodes, {"x": integers(np.uint8, 5, 9)}, {"w": integers(np.int8, 9, 4)}
+    )
+    assert [kernel["kind"] for kernel in kernels] == ["matmul"]
+
+
+def test_weights_that_are_widened_are_reported(tmp_path):
+    nodes = [node("Cast", "codes", "wide", to=TensorProto.FLOAT), node("Tanh", "wide", "w")]
+    model = build(
+        [*nodes, node("MatMul", "x w")],
+        {"x": floats(3, 256)},
+        {"codes": integers(np.int8, 256, 256)},
+    )
+    assert "from i8 to f32" in declined(qopt.compile(save(model, tmp_path)))["keep-weights-narrow"]
+
+
+@pytest.mark.parametrize(
+    ("shapes", "window"),
+    [
+        ([(2, 4, 7, 6), (6, 4, 3, 2)], {"pads": [1, 0, 2, 1], "strides": [2, 1]}),
+        ([(2, 4, 7, 6), (8, 1, 3, 3)], {"group": 4, "auto_pad": "SAME_UPPER"}),
+        ([(1, 4, 3, 4, 5), (6, 2, 2, 2, 2)], {"group": 2, "dilations": [1, 2, 1]}),
+        ([(1, 600, 5), (3, 600, 3)], {}),
+    ],
+)
+def test_conv_integer_is_exact(tmp_path, shapes, window):
+    """The last has sums that f32 cannot hold."""
+    inputs = {"x": integers(np.uint8, *shapes[0]) | 192, "zero": np.array(3, np.uint8)}
+    constants = {"w": integers(np.uint8, *shapes[1]) | 192, "w_zero": np.uint8(1)}
+    check(
+        tmp_path, [node("ConvInteger", "x w zero w_zero", **window)], inputs, constants, dynamic="n"
+    )
+
+
+@pytest.mark.parametrize(
+    "window",
+    [
+        {"strides": [3, 2], "pads": [1, 0, 2, 1], "output_padding": [2, 1], "group": 2},
+        {"strides": [2, 2], "auto_pad": "SAME_UPPER"},
+        {"strides": [2, 1], "output_shape": [10, 7]},
+    ],
+)
+def test_conv_transpose(tmp_path, window):
+    constants = {"w": floats(4, 3, 3, 2), "b": floats(3 * window.get("group", 1))}
+    nodes = [node("ConvTranspose", "x w b", **window)]
+    check(tmp_path, nodes, {"x": floats(2, 4, 5, 6)}, constants, 1e-5, dynamic="n")

@@ -94,16 +94,14 @@ def _refusals(piece: Piece, pins: Pins, hints: Pins) -> dict[Node, str]:
     """An error that names no node is left to the segment, which meets it again."""
     program = Program(Options(gpu=placement.architecture_of(piece.nodes)))
     try:
-        program.read_aten("graph", piece.to_json(pins, hints), {})
+        entries = program.refused_in_aten("graph", piece.to_json(pins, hints))
     except Error:
-        by_name = {node.name: node for node in piece.nodes}
-        # The results of an operator that has several are named "node.0" and so on.
-        found = [
-            (each["node"].split(".")[0], each) for each in program.report().to_dict()["fallbacks"]
-        ]
-        refused = {by_name[name]: it["reason"] for name, it in reversed(found) if name in by_name}
-        return {_first_input(n) if is_item(n) else n: reason for n, reason in refused.items()}
-    return {}
+        return {}
+    by_name = {node.name: node for node in piece.nodes}
+    # The results of an operator that has several are named "node.0" and so on.
+    found = [(each["node"].split(".")[0], each) for each in entries]
+    refused = {by_name[name]: it["reason"] for name, it in reversed(found) if name in by_name}
+    return {_first_input(n) if is_item(n) else n: reason for n, reason in refused.items()}
 
 
 def _takes_each_kind(nodes: Collection[Node], hints: Pins) -> bool:
