@@ -26,10 +26,10 @@ typedef struct pass_info {
 
 static const pass_info passes[] = {
     {"qopt-optimize", "Run the graph passes",
-     .pipeline =
-         "qopt-import,qopt-resolve-autocast,qopt-after-import,qopt-form-experts,qopt-raise,"
-         "qopt-channels-last,qopt-fold,qopt-form-attention,qopt-form-linears,"
-         "qopt-concat-linears,qopt-arrange-experts,qopt-fold-constants,qopt-after-optimize"},
+     .pipeline = "qopt-import,qopt-resolve-autocast,qopt-after-import,qopt-form-experts,qopt-raise,"
+                 "qopt-channels-last,qopt-fold,qopt-form-attention,qopt-form-linears,"
+                 "qopt-concat-linears,qopt-arrange-experts,qopt-audit,qopt-fold-constants,qopt-"
+                 "after-optimize"},
     {"qopt-lower", "Run the graph passes, fuse, and go on to the LLVM dialect",
      .pipeline = "qopt-optimize,qopt-expand-quantizers,qopt-fuse,qopt-generate-kernels," TO_LLVM},
     {"qopt-import", "Bring linalg, tensor, quant and arith to the ops that qopt compiles",
@@ -57,6 +57,8 @@ static const pass_info passes[] = {
     {"qopt-arrange-experts", "Let experts deliver gate and up together", qopt_pass_arrange_experts},
     {"qopt-fold-constants", "Compute what is constant, unless it would widen",
      qopt_pass_fold_constants, .checks_input = true},
+    {"qopt-audit", "Report the products that reach no kernel, or whose weights are widened",
+     qopt_pass_audit},
     {"qopt-expand-quantizers", "Spell out quantizer ops as their cheapest exact formulas",
      qopt_pass_expand_quantizers},
     {"qopt-fuse", "Group ops into kernels and epilogues", qopt_pass_fuse},
@@ -289,10 +291,23 @@ qopt_status qopt_program_run_passes(qopt_program *program, const char *pipeline)
   return run_pipeline(program, pipeline, AFTER_EACH_PASS);
 }
 
+/// An op that qopt-import left alone makes a later pass fail, often at another place.
+static qopt_status blame_import(const qopt_program *program, qopt_status status) {
+  const char *key;
+  json_t *note;
+  json_object_foreach(program->context->rewrites, key, note) {
+    const char *name = "", *location = "", *reason = "";
+    json_unpack(note, "{ss ss ss}", "name", &name, "location", &location, "reason", &reason);
+    if (status != QOPT_OK && strcmp(name, "import") == 0)
+      return qopt_fail(status, "%s: could not import %s\n%s", location, reason, qopt_last_error());
+  }
+  return status;
+}
+
 qopt_status qopt_program_finish(qopt_program *program) {
   const char *rest = program->lowered.is_lowered ? TO_LLVM : "qopt-lower";
   if (!program->is_finished)
-    QOPT_TRY(run_pipeline(program, rest, AT_THE_END));
+    QOPT_TRY(blame_import(program, run_pipeline(program, rest, AT_THE_END)));
   program->is_finished = true;
   return QOPT_OK;
 }

@@ -1,5 +1,6 @@
 // The ops of arith and math, whether on tensors or on the scalars of a linalg body.
 // Upstream integers have no sign, and qopt reads them as signed; unsigned ops are spelled out.
+#include "dialect/formulas.h"
 #include "passes/upstream/importer.h"
 #include "runtime/status.h"
 
@@ -56,6 +57,37 @@ static MlirValue signed_cast(const operands *o) {
   return convert(o, qopt_binary_with(o->b, QOPT_OP_MULI, qopt_cast(o->b, o->x, QOPT_I32), -1));
 }
 
+/// A difference of bytes is exact in f32 too, and is there what the patterns take for a dequantize.
+static MlirValue integer_to_float(const operands *o) {
+  qopt_builder *b = o->b;
+  if (!qopt_present(qopt_produced_by(o->x, QOPT_OP_SUBI)) || qopt_format_bits(o->to) < 32)
+    return signed_cast(o);
+  qopt_offset_codes found = upstream_read_factor(b, o->x);
+  bool has_zero = qopt_present(found.zero_point);
+  if (!upstream_can_multiply(found) ||
+      (has_zero && qopt_format_bits(qopt_format_of(found.zero_point)) > 8))
+    return signed_cast(o);
+  MlirValue x = qopt_broadcast_to(b, qopt_cast(b, found.codes, o->to), qopt_shape_of(o->x));
+  return has_zero ? qopt_binary_broadcast(b, QOPT_OP_SUBF, x, qopt_cast(b, found.zero_point, o->to))
+                  : x;
+}
+
+/// min(max(x, low), high) as one clamp. They differ only in the sign of a zero, which no integer
+/// has.
+static MlirValue clamped_for_integer(const operands *o) {
+  MlirOperation upper = qopt_produced_by(o->x, QOPT_OP_MINIMUMF);
+  MlirOperation lower =
+      qopt_present(upper) ? qopt_produced_by(qopt_operand(upper, 0), QOPT_OP_MAXIMUMF) : upper;
+  double low, high;
+  bool has_bounds = qopt_present(lower) && upstream_match_uniform(qopt_operand(lower, 1), &low) &&
+                    upstream_match_uniform(qopt_operand(upper, 1), &high) && low <= high;
+  return has_bounds ? qopt_clamp(o->b, qopt_operand(lower, 0), low, high) : o->x;
+}
+
+static MlirValue float_to_signed(const operands *o) {
+  return convert(o, clamped_for_integer(o));
+}
+
 static MlirValue unsigned_cast(const operands *o) {
   bool is_narrowing = o->from == QOPT_I64 && !qopt_format_is_float(o->to);
   MlirValue x = is_narrowing ? o->x : as_unsigned(o, o->x);
@@ -65,7 +97,10 @@ static MlirValue unsigned_cast(const operands *o) {
 static MlirValue float_to_unsigned(const operands *o) {
   if (o->to == QOPT_I64)
     return upstream_decline(o->im, "qopt has no unsigned 64-bit numbers");
-  return convert(o, o->to == QOPT_I32 ? qopt_cast(o->b, o->x, QOPT_I64) : o->x);
+  MlirValue x = clamped_for_integer(o);
+  if (o->to == QOPT_I8)
+    return qopt_bitcast(o->b, qopt_cast(o->b, x, QOPT_U8), QOPT_I8);
+  return convert(o, o->to == QOPT_I32 ? qopt_cast(o->b, x, QOPT_I64) : x);
 }
 
 static MlirValue narrow_float(const operands *o) {
@@ -149,6 +184,10 @@ static MlirValue round_away(const operands *o) {
 }
 
 static MlirValue integer_power(const operands *o) {
+  if (upstream_is_uniformly(o->y, 2))
+    return binary(o, QOPT_OP_MULF, o->x, o->x);
+  if (upstream_is_uniformly(o->y, 3))
+    return binary(o, QOPT_OP_MULF, binary(o, QOPT_OP_MULF, o->x, o->x), o->x);
   return binary(o, QOPT_OP_POWF, o->x, qopt_cast(o->b, o->y, o->to));
 }
 
@@ -202,8 +241,8 @@ static const converter converters[] = {
     {"arith.extf", signed_cast, .takes_any_format = true},
     {"arith.extsi", signed_cast, .takes_any_format = true},
     {"arith.trunci", signed_cast, .takes_any_format = true},
-    {"arith.sitofp", signed_cast, .takes_any_format = true},
-    {"arith.fptosi", signed_cast, .takes_any_format = true},
+    {"arith.sitofp", integer_to_float, .takes_any_format = true},
+    {"arith.fptosi", float_to_signed, .takes_any_format = true},
     {"arith.index_cast", signed_cast, .takes_any_format = true},
     {"arith.extui", unsigned_cast, .takes_any_format = true},
     {"arith.uitofp", unsigned_cast, .takes_any_format = true},

@@ -2,36 +2,6 @@
 #include "dialect/formulas.h"
 #include "passes/upstream/importer.h"
 
-/// One side of the product: `codes - zero_point`, where the zero point may be null.
-typedef struct factor {
-  MlirValue codes, zero_point;
-} factor;
-
-static MlirValue before_widening(MlirValue x) {
-  MlirOperation cast = qopt_produced_by(x, QOPT_OP_CAST);
-  qopt_format from = qopt_present(cast) ? qopt_format_of(qopt_operand(cast, 0)) : QOPT_BOOL;
-  bool is_exact = from != QOPT_BOOL && qopt_format_contains(qopt_format_of(x), from) &&
-                  qopt_format_is_float(from) == qopt_format_is_float(qopt_format_of(x));
-  return is_exact ? before_widening(qopt_operand(cast, 0)) : x;
-}
-
-static factor read_factor(qopt_builder *b, MlirValue x) {
-  MlirOperation difference = qopt_produced_by(x, QOPT_OP_SUBI);
-  MlirOperation spread = qopt_present(difference)
-                             ? qopt_produced_by(qopt_operand(difference, 1), QOPT_OP_BROADCAST)
-                             : QOPT_NO_OP;
-  if (!qopt_present(spread) || qopt_count_of(qopt_operand(spread, 0)) != 1)
-    return (factor){before_widening(x)};
-  return (factor){before_widening(qopt_operand(difference, 0)),
-                  qopt_reshape(b, qopt_operand(spread, 0), (qopt_shape){0})};
-}
-
-static bool can_multiply(factor f) {
-  qopt_format format = qopt_format_of(f.codes);
-  return qopt_format_is_float(format) ? format != QOPT_F64 && format != QOPT_E8M0
-                                      : format != QOPT_BOOL && qopt_format_bits(format) <= 8;
-}
-
 typedef enum role { BATCH, ROW, SUMMED, COLUMN, NUM_ROLES } role;
 
 typedef struct roles {
@@ -60,30 +30,63 @@ static MlirValue as_matrices(qopt_builder *b, const roles *r, MlirValue x, role 
   return qopt_reshape(b, x, shape);
 }
 
+/// A zero point as a row or a column of matrices, or as a scalar. It does not vary with the sum.
+static MlirValue zero_for(qopt_builder *b, roles r, MlirValue zero, role side) {
+  if (!qopt_present(zero) || qopt_count_of(zero) == 1)
+    return qopt_present(zero) ? qopt_reshape(b, zero, (qopt_shape){0}) : zero;
+  qopt_shape shape = r.loops;
+  for (int loop = 0; loop < shape.rank; loop++)
+    shape.dims[loop] = r.of[loop] == BATCH || r.of[loop] == side ? shape.dims[loop] : 1;
+  r.length[SUMMED] = 1;
+  zero = as_matrices(b, &r, qopt_broadcast_to(b, zero, shape), side, SUMMED);
+  return side == ROW ? zero : qopt_transpose_matrix(b, zero);
+}
+
+/// A zero point that varies with the sum cannot be taken out of it.
+static qopt_offset_codes read_factor(qopt_builder *b, MlirValue x, unsigned summed) {
+  qopt_offset_codes factor = upstream_read_factor(b, x);
+  for (int loop = 0; qopt_present(factor.zero_point) && loop < qopt_shape_of(x).rank; loop++)
+    if (summed >> loop & 1 && qopt_shape_of(factor.zero_point).dims[loop] != 1)
+      return (qopt_offset_codes){x};
+  return factor;
+}
+
+static bool varies_with(qopt_offset_codes factor, int loop) {
+  return qopt_shape_of(factor.codes).dims[loop] != 1 ||
+         (qopt_present(factor.zero_point) && qopt_shape_of(factor.zero_point).dims[loop] != 1);
+}
+
 MlirValue upstream_contraction(upstream_importer *im, MlirValue x, MlirValue y, qopt_shape loops,
                                unsigned summed) {
   qopt_builder *b = &im->b;
   qopt_shape left = qopt_shape_of(x), right = qopt_shape_of(y);
-  if (left.rank != loops.rank || right.rank != loops.rank ||
-      qopt_format_bits(qopt_format_of(x)) > 32)
+  if (left.rank != loops.rank || right.rank != loops.rank)
     return QOPT_NO_VALUE;
+  qopt_offset_codes lhs = read_factor(b, x, summed), rhs = read_factor(b, y, summed);
   roles r = {loops, .length = {1, 1, 1, 1}};
   for (int loop = 0; loop < loops.rank; loop++) {
     bool in_left = left.dims[loop] == loops.dims[loop];
     bool in_right = right.dims[loop] == loops.dims[loop], is_summed = summed >> loop & 1;
     if (is_summed ? !in_left || !in_right : !in_left && !in_right)
       return QOPT_NO_VALUE;
+    if (!is_summed && in_left && !varies_with(rhs, loop)) { // A weight was copied for the batch.
+      in_right = false;
+      right.dims[loop] = 1;
+    }
     r.of[loop] = is_summed ? SUMMED : !in_right ? ROW : !in_left ? COLUMN : BATCH;
     r.length[r.of[loop]] = qopt_dim_mul(r.length[r.of[loop]], loops.dims[loop]);
   }
-  factor lhs = read_factor(b, x), rhs = read_factor(b, y);
   // Plain dot products, as in a sum of squares, are better off fused with their neighbours.
-  if ((r.length[ROW] == 1 && r.length[COLUMN] == 1) || !can_multiply(lhs) || !can_multiply(rhs))
+  if ((r.length[ROW] == 1 && r.length[COLUMN] == 1) || !upstream_can_multiply(lhs) ||
+      !upstream_can_multiply(rhs) ||
+      !upstream_sums_fit(im, lhs, rhs, r.length[SUMMED], qopt_format_of(x)))
     return QOPT_NO_VALUE;
 
-  x = as_matrices(b, &r, lhs.codes, ROW, SUMMED);
-  y = qopt_transpose_matrix(b, as_matrices(b, &r, rhs.codes, COLUMN, SUMMED));
-  MlirValue product = qopt_integer_matmul(b, x, lhs.zero_point, y, rhs.zero_point);
+  x = as_matrices(b, &r, qopt_broadcast_to(b, lhs.codes, left), ROW, SUMMED);
+  y = as_matrices(b, &r, qopt_broadcast_to(b, rhs.codes, right), COLUMN, SUMMED);
+  MlirValue product =
+      qopt_integer_matmul(b, x, zero_for(b, r, lhs.zero_point, ROW), qopt_transpose_matrix(b, y),
+                          zero_for(b, r, rhs.zero_point, COLUMN));
   qopt_permutation order = sort_loops(&r, (role[]){BATCH, ROW, COLUMN, SUMMED});
   qopt_shape sorted = loops;
   for (int axis = 0; axis < loops.rank; axis++)

@@ -49,13 +49,6 @@ MlirValue upstream_tensor(upstream_importer *im, MlirValue old) {
                           qopt_print_type(type).text);
 }
 
-qopt_dim upstream_size(upstream_importer *im, MlirValue old) {
-  if (hmgeti(im->sizes, old.ptr) >= 0)
-    return hmget(im->sizes, old.ptr);
-  upstream_decline(im, "one of its sizes does not follow from the arguments' shapes");
-  return QOPT_DIM_INVALID;
-}
-
 bool upstream_equate(upstream_importer *im, qopt_dim a, qopt_dim b) {
   if (qopt_equate(im->equations, a, b))
     return true;
@@ -143,15 +136,6 @@ static bool in_dialect(MlirOperation op, const char *prefix) {
   return strncmp(qopt_op_name(op), prefix, strlen(prefix)) == 0;
 }
 
-/// Frontends assert that the lengths which they rely on are equal. Every call checks that anyway.
-static bool import_assert(upstream_importer *im, MlirOperation op) {
-  MlirOperation test = qopt_producer(qopt_operand(op, 0));
-  if (!upstream_is(test, "arith.cmpi") || qopt_int_of(test, "predicate", -1) != QOPT_CMPI_EQ)
-    return false;
-  qopt_dim length = upstream_size(im, qopt_operand(test, 0));
-  return upstream_equate(im, length, upstream_size(im, qopt_operand(test, 1)));
-}
-
 static bool needs_no_change(upstream_importer *im, MlirOperation op) {
   if (in_dialect(op, "qopt."))
     return true;
@@ -167,7 +151,7 @@ static bool import_op(upstream_importer *im, MlirOperation op) {
   if (in_dialect(op, "linalg."))
     return upstream_linalg_op(im, op);
   if (upstream_is(op, "cf.assert"))
-    return import_assert(im, op);
+    return upstream_assert(im, op);
   if (mlirOperationGetNumResults(op) != 1)
     return false;
   if (upstream_compute_size(im, op))
@@ -177,6 +161,8 @@ static bool import_op(upstream_importer *im, MlirOperation op) {
                     : in_dialect(op, "arith.") || in_dialect(op, "math.")
                         ? upstream_elementwise(im, op)
                         : QOPT_NO_VALUE;
+  if (!qopt_present(value) && upstream_is(op, "affine.apply"))
+    return upstream_size(im, qopt_result(op)) != QOPT_DIM_INVALID;
   if (qopt_present(value))
     hmput(im->tensors, qopt_result(op).ptr, value);
   return qopt_present(value);
@@ -255,8 +241,15 @@ static void import_graph(qopt_context *context, MlirOperation module, MlirOperat
   qopt_equations equations = {0};
   for (;; equations.has_grown = false) {
     MlirOperation copy = mlirOperationClone(function);
+    json_t *earlier_notes = json_copy(context->rewrites);
     upstream_importer im = {{context, context->mlir}, &equations, has_unnamed_size};
-    if (import_function(&im, copy, keeps_signature)) {
+    bool is_done = import_function(&im, copy, keeps_signature);
+    if (!is_done) { // What this attempt declined, the next may take.
+      json_object_clear(context->rewrites);
+      json_object_update(context->rewrites, earlier_notes);
+    }
+    json_decref(earlier_notes);
+    if (is_done) {
       mlirBlockInsertOwnedOperationBefore(qopt_body(module), function, copy);
       break;
     }

@@ -4,7 +4,7 @@
 // stays until the whole function is done, so a converter may give up at any point.
 #pragma once
 
-#include "dialect/builder.h"
+#include "dialect/convolution.h"
 #include "dialect/equations.h"
 
 typedef struct upstream_importer {
@@ -22,6 +22,8 @@ typedef struct upstream_importer {
     const void *key;
     qopt_dim value;
   } *sizes;
+  /// In a linalg body, what its assertions have required of the next index. May be null.
+  MlirValue asserted;
   qopt_label reason; ///< Why the latest op was left alone.
 } upstream_importer;
 
@@ -31,7 +33,7 @@ MlirValue upstream_decline(upstream_importer *im, const char *format, ...)
 
 /// Null, having declined, if the value has no meaning.
 MlirValue upstream_tensor(upstream_importer *im, MlirValue old);
-/// QOPT_DIM_INVALID, having declined, if it is not a known length.
+/// QOPT_DIM_INVALID, having declined, if it is not a known length. It may add a requirement.
 qopt_dim upstream_size(upstream_importer *im, MlirValue old);
 /// Declines unless the two are equal.
 bool upstream_equate(upstream_importer *im, qopt_dim a, qopt_dim b);
@@ -48,6 +50,8 @@ qopt_format upstream_format(MlirType type);
 MlirValue upstream_elementwise(upstream_importer *im, MlirOperation op);
 /// Records the result of scalar arithmetic on lengths, or of a tensor.dim.
 bool upstream_compute_size(upstream_importer *im, MlirOperation op);
+/// Makes a cf.assert on lengths into something that each call checks.
+bool upstream_assert(upstream_importer *im, MlirOperation op);
 MlirValue upstream_tensor_op(upstream_importer *im, MlirOperation op);
 MlirValue upstream_quant_op(upstream_importer *im, MlirOperation op);
 /// arith.scaling_extf and scaling_truncf, on operands of one shape.
@@ -57,6 +61,42 @@ MlirValue upstream_scaling_op(upstream_importer *im, MlirValue x, MlirValue scal
 MlirValue upstream_exponent_of(qopt_builder *b, MlirValue x);
 /// Records the meaning of each result.
 bool upstream_linalg_op(upstream_importer *im, MlirOperation op);
+
+/// Whether a structured op with these indexing maps slides a window over its first operand.
+bool upstream_slides(MlirAttribute maps);
+/// Records the meaning of such an op's result.
+bool upstream_sliding_op(upstream_importer *im, MlirOperation op, MlirAttribute maps);
+
+/// A result of a structured op whose body yields `accumulator OP term`.
+typedef struct upstream_reduction {
+  const char *name; ///< Of that op.
+  qopt_reduce_kind kind;
+  double identity; ///< An initial value that need not be combined with the result.
+  bool skips_nan, is_for_bools;
+  MlirValue term; ///< In the old body.
+} upstream_reduction;
+
+/// Declines unless result `index` is such a reduction, and no result that is used needs its steps.
+bool upstream_read_reduction(upstream_importer *im, MlirOperation op, int index,
+                             upstream_reduction *found);
+/// Combines the reduction of the terms with the values that the op starts from.
+MlirValue upstream_add_initial(upstream_importer *im, const upstream_reduction *r,
+                               MlirValue initial, MlirValue total);
+/// Whether an op in the body of a structured op is needed for a result that is used.
+bool upstream_is_needed(MlirOperation op);
+/// Whether all elements are one known number, also behind views.
+bool upstream_match_uniform(MlirValue x, double *number);
+/// The same for a given number.
+bool upstream_is_uniformly(MlirValue x, double number);
+
+/// `x` as narrow codes less a zero point. Each keeps the rank, and has length 1 where it repeats.
+qopt_offset_codes upstream_read_factor(qopt_builder *b, MlirValue x);
+/// Whether a matmul takes such codes.
+bool upstream_can_multiply(qopt_offset_codes factor);
+/// Whether sums of that many products in f32 or i32 will do for sums in `format`. It may add a
+/// requirement.
+bool upstream_sums_fit(upstream_importer *im, qopt_offset_codes x, qopt_offset_codes y,
+                       qopt_dim terms, qopt_format format);
 
 /// Stretches the values' axes of length 1 until all have one shape. Rank 0 suits any rank.
 bool upstream_align(upstream_importer *im, MlirValue *values, int count);

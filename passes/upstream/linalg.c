@@ -1,11 +1,8 @@
 // linalg on tensors. Named ops and linalg.generic are alike here: indexing maps, and a body.
 // Each operand becomes a tensor with an axis for each loop, and the body then runs on tensors.
-#include "dialect/constant.h"
 #include "dialect/formulas.h"
 #include "passes/upstream/importer.h"
-#include "runtime/status.h"
 
-#include <math.h>
 #include <mlir-c/AffineExpr.h>
 #include <mlir-c/AffineMap.h>
 #include <mlir-c/Dialect/Linalg.h>
@@ -151,6 +148,17 @@ static MlirValue body_op(structured_op *s, MlirOperation op) {
   return upstream_elementwise(s->im, op);
 }
 
+static bool note_assertion(upstream_importer *im, MlirOperation op) {
+  MlirValue both[] = {upstream_tensor(im, qopt_operand(op, 0)), im->asserted};
+  if (qopt_present(both[0]) && upstream_is_uniformly(both[0], 1))
+    return true;
+  bool is_first = !qopt_present(im->asserted);
+  if (!upstream_align(im, both, is_first ? 1 : 2))
+    return false;
+  im->asserted = is_first ? both[0] : qopt_binary(&im->b, QOPT_OP_ANDI, both[0], both[1]);
+  return true;
+}
+
 static bool run_body(structured_op *s) {
   MlirBlock body = qopt_body(s->op);
   for (intptr_t i = 0; i < mlirBlockGetNumArguments(body); i++) {
@@ -158,8 +166,11 @@ static bool run_body(structured_op *s) {
     hmput(s->im->tensors, mlirBlockGetArgument(body, i).ptr, x);
   }
   QOPT_EACH_OP(op, body) {
-    if (upstream_is(op, "linalg.yield") ||
-        (upstream_is(op, "tensor.dim") && upstream_compute_size(s->im, op)))
+    if (upstream_is(op, "cf.assert") && !note_assertion(s->im, op))
+      return false;
+    if (upstream_is(op, "linalg.yield") || upstream_is(op, "cf.assert") ||
+        !upstream_is_needed(op) ||
+        (mlirOperationGetNumResults(op) == 1 && upstream_compute_size(s->im, op)))
       continue;
     MlirValue x = body_op(s, op);
     if (!qopt_present(x))
@@ -169,35 +180,27 @@ static bool run_body(structured_op *s) {
   return true;
 }
 
-// ---- Reductions ----
-
-typedef struct combiner {
-  const char *name;
-  qopt_reduce_kind kind;
-  double identity; ///< An initial value that need not be combined with the result.
-  bool skips_nan, is_for_bools;
-} combiner;
-
-static const combiner combiners[] = {
-    {"arith.addf", QOPT_SUM, 0},
-    {"arith.addi", QOPT_SUM, 0},
-    {"arith.maximumf", QOPT_MAX, -INFINITY},
-    {"arith.minimumf", QOPT_MIN, INFINITY},
-    {"arith.maxnumf", QOPT_MAX, -INFINITY, .skips_nan = true},
-    {"arith.minnumf", QOPT_MIN, INFINITY, .skips_nan = true},
-    {"arith.maxsi", QOPT_MAX, -INFINITY},
-    {"arith.minsi", QOPT_MIN, INFINITY},
-    {"arith.ori", QOPT_MAX, 0, .is_for_bools = true},
-    {"arith.andi", QOPT_MIN, 1, .is_for_bools = true},
-};
-
-static bool has_one_use(MlirValue value) {
-  MlirOpOperand use = mlirValueGetFirstUse(value);
-  return qopt_present(use) && !qopt_present(mlirOpOperandGetNextUse(use));
+/// An assertion that no tensor.extract has taken over is checked by reading each element of a
+/// result at an index, which is out of range where the assertion does not hold.
+static MlirValue checked(upstream_importer *im, MlirValue x) {
+  qopt_builder *b = &im->b;
+  MlirValue both[] = {x, im->asserted};
+  if (!qopt_present(im->asserted))
+    return x;
+  if (!upstream_align(im, both, 2))
+    return QOPT_NO_VALUE;
+  qopt_shape shape = qopt_shape_of(both[0]), column = {2, {qopt_shape_count(shape), 1}};
+  MlirValue index = qopt_binary_with(b, QOPT_OP_SUBI, qopt_cast(b, both[1], QOPT_I64), 1);
+  return qopt_reshape(
+      b, qopt_gather(b, qopt_reshape(b, both[0], column), qopt_reshape(b, index, column), 1),
+      shape);
 }
 
-static MlirValue reduce(structured_op *s, const combiner *how, MlirValue old, unsigned reduced) {
+// ---- Reductions ----
+
+static MlirValue reduce(structured_op *s, const upstream_reduction *how, unsigned reduced) {
   qopt_builder *b = &s->im->b;
+  MlirValue old = how->term;
   MlirOperation product = qopt_producer(old);
   MlirValue x = upstream_tensor(s->im, old), total = QOPT_NO_VALUE;
   if (!qopt_present(x))
@@ -224,40 +227,16 @@ static MlirValue reduce(structured_op *s, const combiner *how, MlirValue old, un
   return qopt_reduce(b, how->kind, x, block);
 }
 
-static bool is_uniformly(MlirValue x, double number) {
-  for (MlirOperation op;
-       qopt_class(op = qopt_producer(x)) == QOPT_CLASS_VIEW && qopt_kind(op) != QOPT_OP_CONCAT;)
-    x = qopt_operand(op, 0);
-  return qopt_is_splat_of(x, number);
-}
-
-/// The body must yield `accumulator OP term`, and use neither of those for anything else.
-static MlirValue reduction(structured_op *s, int index, MlirValue yielded, unsigned reduced) {
-  upstream_importer *im = s->im;
-  MlirValue accumulator = mlirBlockGetArgument(qopt_body(s->op), index);
-  MlirOperation op = qopt_producer(yielded);
-  bool is_bool = upstream_format(mlirValueGetType(yielded)) == QOPT_BOOL;
-  const combiner *how = NULL;
-  for (int i = 0; i < QOPT_COUNT(combiners); i++)
-    if (upstream_is(op, combiners[i].name) && combiners[i].is_for_bools == is_bool)
-      how = &combiners[i];
-  if (!how || !has_one_use(yielded) || !has_one_use(accumulator) ||
-      !qopt_same(qopt_only_user(accumulator), op))
-    return upstream_decline(im, "its reduction is not a plain sum, maximum or minimum");
-
-  MlirValue term = qopt_operand(op, qopt_same(qopt_operand(op, 0), accumulator));
-  MlirValue initial = upstream_tensor(im, accumulator), total = reduce(s, how, term, reduced);
-  if (!qopt_present(total))
-    return total;
-  qopt_format format = qopt_format_of(initial), wide = qopt_format_of(total);
-  if (is_uniformly(initial, how->identity))
-    return qopt_cast(&im->b, total, format);
-  if (how->skips_nan) // NaN must stay if there is nothing else.
-    return upstream_decline(im, "a reduction that skips NaN must start from an infinity");
-  return qopt_cast(
-      &im->b,
-      qopt_binary(&im->b, qopt_kind_named(how->name), qopt_cast(&im->b, initial, wide), total),
-      format);
+static MlirValue reduction(structured_op *s, int index, unsigned reduced) {
+  if (qopt_present(s->im->asserted))
+    return upstream_decline(s->im, "qopt checks no assertion on the terms of a reduction");
+  upstream_reduction r;
+  MlirValue total =
+      upstream_read_reduction(s->im, s->op, index, &r) ? reduce(s, &r, reduced) : QOPT_NO_VALUE;
+  MlirValue accumulator = mlirBlockGetArgument(qopt_body(s->op), s->num_inputs + index);
+  return qopt_present(total)
+             ? upstream_add_initial(s->im, &r, upstream_tensor(s->im, accumulator), total)
+             : total;
 }
 
 // ---- Ops ----
@@ -270,8 +249,12 @@ static bool convert(structured_op *s, MlirAttribute maps) {
   for (int i = 0; i < qopt_num_operands(yield) && i == arrlen(results); i++) {
     const access *output = &s->operands[s->num_inputs + i];
     unsigned reduced = ((1U << s->loops.rank) - 1) & ~output->loops;
-    MlirValue x = reduced ? reduction(s, s->num_inputs + i, qopt_operand(yield, i), reduced)
-                          : upstream_tensor(s->im, qopt_operand(yield, i));
+    if (!qopt_present(mlirValueGetFirstUse(mlirOperationGetResult(s->op, i)))) {
+      arrput(results, output->tensor); // Nothing will read it.
+      continue;
+    }
+    MlirValue x = reduced ? reduction(s, i, reduced)
+                          : checked(s->im, upstream_tensor(s->im, qopt_operand(yield, i)));
     x = qopt_present(x) ? from_loops(s, output, x) : x;
     if (qopt_present(x))
       arrput(results, x);
@@ -303,8 +286,11 @@ bool upstream_linalg_op(upstream_importer *im, MlirOperation op) {
   MlirAttribute maps = mlirLinalgGetIndexingMapsAttribute(op);
   if (num_results == 0 || !qopt_present(maps))
     return qopt_present(upstream_decline(im, "it is not a structured op on tensors"));
+  if (upstream_slides(maps))
+    return upstream_sliding_op(im, op, maps);
   structured_op s = {im, op, .num_inputs = qopt_num_operands(op) - num_results};
   bool converted = convert(&s, maps);
   arrfree(s.operands);
+  im->asserted = QOPT_NO_VALUE;
   return converted;
 }

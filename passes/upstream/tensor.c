@@ -1,57 +1,9 @@
-// The tensor dialect, and the scalar arithmetic that computes its ops' sizes.
+// The tensor dialect.
 #include "dialect/formulas.h"
 #include "passes/upstream/importer.h"
 #include "runtime/status.h"
 
 // ---- Sizes ----
-
-static qopt_dim known_size(upstream_importer *im, MlirValue old) {
-  return hmgeti(im->sizes, old.ptr) >= 0 ? hmget(im->sizes, old.ptr) : QOPT_DIM_INVALID;
-}
-
-static qopt_dim axis_length(upstream_importer *im, MlirValue tensor, qopt_dim axis) {
-  tensor = upstream_tensor(im, tensor);
-  return qopt_present(tensor) && axis >= 0 && axis < qopt_shape_of(tensor).rank
-             ? qopt_shape_of(tensor).dims[axis]
-             : QOPT_DIM_INVALID;
-}
-
-static qopt_dim compute_size(upstream_importer *im, MlirOperation op) {
-  qopt_dim x = known_size(im, qopt_operand(op, 0)), y = known_size(im, qopt_operand(op, 1));
-  if (upstream_is(op, "arith.constant"))
-    return qopt_as_dim(qopt_attr(op, "value"));
-  if (upstream_is(op, "tensor.dim"))
-    return axis_length(im, qopt_operand(op, 0), y);
-  if (upstream_is(op, "arith.index_cast"))
-    return x;
-  if (x == QOPT_DIM_INVALID || y == QOPT_DIM_INVALID)
-    return QOPT_DIM_INVALID;
-  if (upstream_is(op, "arith.addi"))
-    return qopt_dim_add(x, y);
-  if (upstream_is(op, "arith.subi"))
-    return qopt_dim_sub(x, y);
-  if (upstream_is(op, "arith.muli"))
-    return qopt_dim_mul(x, y);
-
-  // The divisions differ only on negative numbers.
-  if (!qopt_dim_at_most(0, x) || y <= 0)
-    return QOPT_DIM_INVALID;
-  if (upstream_is(op, "arith.divsi") || upstream_is(op, "arith.divui") ||
-      upstream_is(op, "arith.floordivsi"))
-    return qopt_dim_is_static(y) ? qopt_dim_floor_div(x, y) : qopt_dim_exact_div(x, y);
-  bool rounds_up = upstream_is(op, "arith.ceildivsi") || upstream_is(op, "arith.ceildivui");
-  return rounds_up && qopt_dim_is_static(y) ? qopt_dim_ceil_div(x, y) : QOPT_DIM_INVALID;
-}
-
-bool upstream_compute_size(upstream_importer *im, MlirOperation op) {
-  MlirType type = mlirValueGetType(qopt_result(op));
-  qopt_dim size = !mlirTypeIsATensor(type) && upstream_format(type) == QOPT_I64
-                      ? compute_size(im, op)
-                      : QOPT_DIM_INVALID;
-  if (size != QOPT_DIM_INVALID)
-    hmput(im->sizes, qopt_result(op).ptr, size);
-  return size != QOPT_DIM_INVALID;
-}
 
 /// Reads an op's sizes, of which the dynamic ones are its operands from `next` on.
 typedef struct size_reader {
@@ -181,6 +133,48 @@ static MlirValue extract_slice(upstream_importer *im, MlirOperation op, MlirValu
   return reshape_to(im, x, shape);
 }
 
+/// Puts `stride - 1` copies of `filler` after each element along the axis.
+static MlirValue spread_out(qopt_builder *b, MlirValue x, int axis, int64_t stride,
+                            MlirValue filler) {
+  qopt_shape shape = qopt_shape_of(x);
+  qopt_shape split = {
+      3, {qopt_shape_span(shape, 0, axis + 1), 1, qopt_shape_span(shape, axis + 1, shape.rank)}};
+  shape.dims[axis] = qopt_dim_mul(shape.dims[axis], stride);
+  return stride == 1
+             ? x
+             : qopt_reshape(b, qopt_pad(b, qopt_reshape(b, x, split), 1, 0, stride - 1, filler),
+                            shape);
+}
+
+/// `x` and a mask for it are both spread out to the destination's shape.
+static MlirValue insert_slice(upstream_importer *im, MlirOperation op, MlirValue x) {
+  qopt_builder *b = &im->b;
+  size_reader r = {im, op, 2};
+  MlirValue target = upstream_tensor(im, qopt_operand(op, 1));
+  qopt_shape offsets = read_list(&r, "static_offsets"), sizes = read_list(&r, "static_sizes");
+  qopt_shape strides = read_list(&r, "static_strides");
+  x = qopt_present(target) && !r.failed ? reshape_to(im, x, sizes) : QOPT_NO_VALUE;
+  if (!qopt_present(x))
+    return x;
+  MlirValue parts[] = {x, qopt_splat(b, QOPT_BOOL, sizes, 1)};
+  for (int axis = 0; axis < sizes.rank; axis++) {
+    qopt_dim stride = strides.dims[axis];
+    if (stride < 1 || !qopt_dim_is_static(stride))
+      return upstream_decline(im, "its strides must be static and positive");
+    qopt_dim span = qopt_dim_sub(qopt_dim_mul(sizes.dims[axis], stride), stride - 1);
+    qopt_dim rest =
+        qopt_dim_sub(qopt_shape_of(target).dims[axis], qopt_dim_add(offsets.dims[axis], span));
+    if (span < 0 || rest < 0 || rest == QOPT_DIM_INVALID)
+      return upstream_decline(im, "its slice is empty, or does not fit");
+    for (int i = 0; i < 2; i++) {
+      MlirValue zero = qopt_splat(b, qopt_format_of(parts[i]), (qopt_shape){0}, 0);
+      parts[i] = qopt_slice(b, spread_out(b, parts[i], axis, stride, zero), axis, 0, span, 1);
+      parts[i] = qopt_pad(b, parts[i], axis, offsets.dims[axis], rest, zero);
+    }
+  }
+  return upstream_is_uniformly(target, 0) ? parts[0] : qopt_select(b, parts[1], parts[0], target);
+}
+
 static MlirValue pad(upstream_importer *im, MlirOperation op, MlirValue x) {
   size_reader r = {im, op, 1};
   qopt_shape low = read_list(&r, "static_low"), high = read_list(&r, "static_high");
@@ -213,12 +207,31 @@ static MlirValue concat(upstream_importer *im, MlirOperation op, MlirValue x) {
   return ok && has_scalars ? reshape_to(im, x, qopt_type_shape(result_type(op))) : x;
 }
 
-/// In a linalg body the indices vary with the loops, and this is a gather.
+/// Whether the last axis is read whole along the last loop, and no other index varies with that.
+static bool reads_rows(upstream_importer *im, MlirOperation op, qopt_shape shape) {
+  for (int axis = shape.rank - 1; axis >= 0; axis--) {
+    MlirValue index = upstream_tensor(im, qopt_operand(op, axis + 1));
+    qopt_shape loops = qopt_present(index) ? qopt_shape_of(index) : (qopt_shape){0};
+    MlirOperation iota = qopt_present(index) ? qopt_produced_by(index, QOPT_OP_IOTA) : QOPT_NO_OP;
+    if (axis < shape.rank - 1 ? qopt_last_dim(loops) != 1
+                              : !qopt_present(iota) || qopt_axis_of(iota) != loops.rank - 1 ||
+                                    qopt_last_dim(loops) != shape.dims[axis])
+      return false;
+  }
+  return shape.rank > 1 &&
+         (!qopt_present(im->asserted) || qopt_last_dim(qopt_shape_of(im->asserted)) == 1);
+}
+
+/// In a linalg body the indices vary with the loops, and this is a gather. Where an assertion
+/// before it does not hold, it gets an index that fails the call.
 static MlirValue extract(upstream_importer *im, MlirOperation op, MlirValue x) {
   qopt_builder *b = &im->b;
   qopt_shape shape = qopt_shape_of(x);
+  if (shape.rank == 0)
+    return x;
+  int indexed = shape.rank - reads_rows(im, op, shape);
   MlirValue flat = qopt_splat_int(b, QOPT_I64, (qopt_shape){0}, 0);
-  for (int axis = 0; axis < shape.rank; axis++) {
+  for (int axis = 0; axis < indexed; axis++) {
     MlirValue terms[] = {flat, qopt_splat_dim(b, QOPT_I64, (qopt_shape){0}, shape.dims[axis]),
                          upstream_tensor(im, qopt_operand(op, axis + 1))};
     if (!upstream_align(im, terms, QOPT_COUNT(terms)))
@@ -227,10 +240,21 @@ static MlirValue extract(upstream_importer *im, MlirOperation op, MlirValue x) {
                      : qopt_binary(b, QOPT_OP_ADDI,
                                    qopt_binary(b, QOPT_OP_MULI, terms[0], terms[1]), terms[2]);
   }
-  if (shape.rank == 0)
-    return x;
-  x = qopt_reshape(b, x, (qopt_shape){1, {qopt_shape_count(shape)}});
-  return qopt_reshape(b, qopt_take(b, x, 0, flat), qopt_shape_of(flat));
+  if (qopt_present(im->asserted)) {
+    MlirValue both[] = {im->asserted, flat};
+    if (!upstream_align(im, both, 2))
+      return QOPT_NO_VALUE;
+    flat = qopt_select(b, both[0], both[1], qopt_splat_like(b, both[1], -1));
+    im->asserted = QOPT_NO_VALUE;
+  }
+  qopt_shape result = qopt_shape_of(flat), rows = {1, {qopt_shape_span(shape, 0, indexed)}};
+  if (indexed < shape.rank) {
+    rows.dims[rows.rank++] = qopt_last_dim(shape);
+    result =
+        result.rank ? result : qopt_shape_of(upstream_tensor(im, qopt_operand(op, shape.rank)));
+    result.dims[result.rank - 1] = qopt_last_dim(shape);
+  }
+  return qopt_reshape(b, qopt_take(b, qopt_reshape(b, x, rows), 0, flat), result);
 }
 
 MlirValue upstream_tensor_op(upstream_importer *im, MlirOperation op) {
@@ -246,6 +270,7 @@ MlirValue upstream_tensor_op(upstream_importer *im, MlirOperation op) {
       {"tensor.extract", extract},
       {"tensor.extract_slice", extract_slice},
       {"tensor.from_elements", concat},
+      {"tensor.insert_slice", insert_slice},
       {"tensor.pad", pad},
       {"tensor.reshape", reshape},
       {"tensor.splat", fill},

@@ -301,3 +301,160 @@ def test_scaling_casts_feed_a_block_scaled_matmul():
     powers = np.exp2(np.floor(np.log2(s))).repeat(32, axis=1)
     y = (x / powers).astype(ml_dtypes.float8_e4m3fn).astype(np.float32) * powers
     assert_same(compiled(text, x, s, w, c)[1], [y @ w + c], 1e-5)
+
+
+# ---- As torch-mlir writes them ----
+
+
+def test_a_widened_integer_product_reaches_a_kernel():
+    x, w, zero = integers(np.int8, 2, 5, 40), integers(np.int8, 40, 24), integers(np.int8, 24)
+    text = f"""
+    #all = affine_map<(b, m, k) -> (b, m, k)>
+    func.func @main(%x: tensor<?x5x40xi8>, %zero: tensor<24xi8>) -> (tensor<?x5x24xi64>) {{
+      %w = arith.constant dense<"0x{w.tobytes().hex()}"> : tensor<40x24xi8>
+      %c0 = arith.constant 0 : index
+      %c131 = arith.constant 131 : i32
+      %none = arith.constant 0 : i64
+      %batch = tensor.dim %x, %c0 : tensor<?x5x40xi8>
+      %e0 = tensor.empty(%batch) : tensor<?x5x40xi32>
+      %a = linalg.generic {{indexing_maps = [#all, #all],
+                           iterator_types = ["parallel", "parallel", "parallel"]}}
+          ins(%x : tensor<?x5x40xi8>) outs(%e0 : tensor<?x5x40xi32>) {{
+      ^bb0(%in: i8, %out: i32):
+        %wide = arith.extui %in : i8 to i32
+        %centred = arith.subi %wide, %c131 : i32
+        linalg.yield %centred : i32
+      }} -> tensor<?x5x40xi32>
+      %e1 = tensor.empty(%batch) : tensor<?x40x24xi32>
+      %b = linalg.generic {{indexing_maps = [affine_map<(b, k, n) -> (k, n)>,
+                                            affine_map<(b, k, n) -> (n)>, #all],
+                           iterator_types = ["parallel", "parallel", "parallel"]}}
+          ins(%w, %zero : tensor<40x24xi8>, tensor<24xi8>) outs(%e1 : tensor<?x40x24xi32>) {{
+      ^bb0(%in: i8, %z: i8, %out: i32):
+        %wide = arith.extsi %in : i8 to i32
+        %wide_z = arith.extsi %z : i8 to i32
+        %centred = arith.subi %wide, %wide_z : i32
+        linalg.yield %centred : i32
+      }} -> tensor<?x40x24xi32>
+      %e2 = tensor.empty(%batch) : tensor<?x5x24xi64>
+      %zeros = linalg.fill ins(%none : i64) outs(%e2 : tensor<?x5x24xi64>) -> tensor<?x5x24xi64>
+      %y = linalg.batch_matmul ins(%a, %b : tensor<?x5x40xi32>, tensor<?x40x24xi32>)
+          outs(%zeros : tensor<?x5x24xi64>) -> tensor<?x5x24xi64>
+      return %y : tensor<?x5x24xi64>
+    }}"""
+    assert check(text, x, zero).count("matmul") == 1
+    module, _ = compiled(text.replace("constant 131", "constant 7000000"), x, zero)
+    assert "no matmul kernel multiplies i64" in str(module.report)
+
+
+MAXIMUM = """
+func.func @main(%x: tensor<3x7xf32>) -> (tensor<3xRESULT>) {
+  %low = arith.constant dense<0xFF800000> : tensor<3xf32>
+  %first = arith.constant dense<0> : tensor<3xi64>
+  %r:2 = linalg.generic {indexing_maps = [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i)>,
+                                          affine_map<(i, j) -> (i)>],
+                         iterator_types = ["parallel", "reduction"]}
+      ins(%x : tensor<3x7xf32>) outs(%low, %first : tensor<3xf32>, tensor<3xi64>) {
+  ^bb0(%in: f32, %peak: f32, %place: i64):
+    %j = linalg.index 1 : index
+    %here = arith.index_cast %j : index to i64
+    %higher = arith.maximumf %in, %peak : f32
+    %rises = arith.cmpf ogt, %in, %peak : f32
+    %found = arith.select %rises, %here, %place : i64
+    linalg.yield %higher, %found : f32, i64
+  } -> (tensor<3xf32>, tensor<3xi64>)
+  return %r#INDEX : tensor<3xRESULT>
+}"""
+
+
+def test_a_generic_with_a_result_that_is_not_used():
+    check(MAXIMUM.replace("RESULT", "f32").replace("INDEX", "0"), floats(3, 7))
+    with pytest.raises(qopt.Error, match=r"could not import linalg\.generic: its reduction is not"):
+        compiled(MAXIMUM.replace("RESULT", "i64").replace("INDEX", "1"), floats(3, 7))
+
+
+def test_assertions_are_checked_by_each_call():
+    text = """
+    func.func @main(%x: tensor<?xf32>) -> (tensor<?xf32>) {
+      %c0 = arith.constant 0 : index
+      %c1 = arith.constant 1 : index
+      %c8 = arith.constant 8 : index
+      %zero = arith.constant 0.0 : f32
+      %n = tensor.dim %x, %c0 : tensor<?xf32>
+      %always = arith.cmpi sge, %n, %c0 : index
+      cf.assert %always, "negative"
+      %several = arith.cmpi sgt, %n, %c1 : index
+      cf.assert %several, "needs two elements"
+      %kept = arith.minsi %n, %c8 : index
+      %front = tensor.extract_slice %x[0] [%kept] [1] : tensor<?xf32> to tensor<?xf32>
+      %y = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
+          outs(%front : tensor<?xf32>) {
+      ^bb0(%in: f32):
+        %fine = arith.cmpf one, %in, %zero : f32
+        cf.assert %fine, "zero"
+        %negated = arith.negf %in : f32
+        linalg.yield %negated : f32
+      } -> tensor<?xf32>
+      return %y : tensor<?xf32>
+    }"""
+    module, outputs = compiled(text, floats(5))
+    assert_same(outputs, [-floats(5)])
+    failures = {"needs two": floats(1), "compiled for sizes": floats(9), "not in": 0 * floats(3)}
+    for message, x in failures.items():
+        with pytest.raises(qopt.Error, match=message):
+            module(x)
+
+
+@pytest.mark.parametrize(
+    ("op", "image", "filters", "result", "kind"),
+    [
+        ("conv_2d_nchw_fchw", (2, 3, 9, 8), (4, 3, 3, 2), (2, 4, 4, 3), "conv"),
+        ("conv_2d_nhwc_hwcf_q", (2, 9, 8, 3), (3, 2, 3, 4), (2, 4, 3, 4), "matmul"),
+        ("conv_2d_ngchw_gfchw", (1, 2, 3, 9, 8), (2, 4, 3, 3, 2), (1, 2, 4, 4, 3), "conv"),
+        ("depthwise_conv_2d_nhwc_hwcm", (1, 9, 8, 3), (3, 2, 3, 2), (1, 4, 3, 3, 2), "fused"),
+        ("conv_3d_ncdhw_fcdhw", (1, 2, 5, 9, 8), (3, 2, 1, 3, 2), (1, 3, 3, 3, 3), "conv"),
+        ("pooling_nchw_max", (2, 3, 9, 8), (3, 2), (2, 3, 4, 3), "fused"),
+        ("pooling_nhwc_sum", (2, 9, 8, 3), (3, 2), (2, 4, 3, 3), "fused"),
+    ],
+)
+def test_convolutions_and_pools(op, image, filters, result, kind):
+    is_quantized, rank = op.endswith("_q"), 3 if "3d" in op else 2
+    inputs = [floats(*shape) for shape in (image, filters, result)]
+    if is_quantized:
+        inputs = [
+            integers(np.int8, *image),
+            integers(np.int8, *filters),
+            integers(np.int16, *result).astype(np.int32),
+        ]
+    x, w, y = map(tensor_type, inputs)
+    operands = f"%x, %w, %a, %b : {x}, {w}, i32, i32" if is_quantized else f"%x, %w : {x}, {w}"
+    text = f"""
+    func.func @main(%x: {x}, %w: {w}, %y: {y}) -> ({y}) {{
+      %a = arith.constant 300 : i32
+      %b = arith.constant -7 : i32
+      %r = linalg.{op} {{strides = dense<2> : vector<{rank}xi64>,
+                         dilations = dense<{[1, 1, 2][-rank:]}> : vector<{rank}xi64>}}
+          ins({operands}) outs(%y : {y}) -> {y}
+      return %r : {y}
+    }}"""
+    assert kind in check(text, *inputs, tolerance=0 if is_quantized else 1e-5)
+
+
+def test_a_strided_slice_is_inserted():
+    text = """
+    func.func @main(%x: tensor<2x3xf32>, %y: tensor<4x9xf32>) -> (tensor<4x9xf32>) {
+      %r = tensor.insert_slice %x into %y[1, 2] [2, 3] [1, 3] : tensor<2x3xf32> into tensor<4x9xf32>
+      return %r : tensor<4x9xf32>
+    }"""
+    check(text, floats(2, 3), floats(4, 9))
+
+
+def test_bools_in_hex_with_a_byte_for_each():
+    mask = floats(3, 7) > 0
+    text = f"""
+    func.func @main(%x: tensor<3x7xi1>) -> tensor<3x7xi1> {{
+      %mask = arith.constant dense<"0x{mask.tobytes().hex()}"> : tensor<3x7xi1>
+      %y = arith.xori %x, %mask : tensor<3x7xi1>
+      return %y : tensor<3x7xi1>
+    }}"""
+    assert_same(compiled(text, np.ones_like(mask))[1], [~mask])

@@ -1,6 +1,8 @@
 // RUN: qopt-opt %s --qopt-import --allow-unregistered-dialect --split-input-file | FileCheck %s
 // RUN: qopt-opt %s --qopt-optimize --allow-unregistered-dialect --split-input-file \
 // RUN:   | mlir-opt --irdl-file=%irdl --allow-unregistered-dialect --split-input-file
+// RUN: qopt-opt %s --qopt-import --qopt-raise --allow-unregistered-dialect --split-input-file \
+// RUN:   | FileCheck %s --check-prefix=RAISED
 
 // Each `?` is a size of its own, until an op needs two of them to be equal.
 // CHECK-LABEL: @sizes(
@@ -102,4 +104,46 @@ func.func @block_scales(%x: tensor<4x64xf4E2M1FN>, %s: tensor<4x2xf8E8M0FNU>) ->
       : tensor<4x2x32xf8E8M0FNU> into tensor<4x64xf8E8M0FNU>
   %y = arith.scaling_extf %x, %each : tensor<4x64xf4E2M1FN>, tensor<4x64xf8E8M0FNU> to tensor<4x64xf32>
   return %y : tensor<4x64xf32>
+}
+
+// -----
+
+// As torch-mlir spells unsigned codes: signless bytes, and a zero point that is subtracted in i64.
+// RAISED-LABEL: @codes_in_wide_integers(
+// RAISED:         %[[CODES:.+]] = "qopt.quantize"{{.*}}format = "u8"
+// RAISED:         "qopt.dequantize"(%[[CODES]],
+func.func @codes_in_wide_integers(%x: tensor<8xf32>) -> tensor<8xf32> {
+  %step = arith.constant 0.25 : f32
+  %low = arith.constant 0.0 : f32
+  %high = arith.constant 255.0 : f32
+  %offset = arith.constant 131.0 : f32
+  %zero = arith.constant 131 : i64
+  %y = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
+      outs(%x : tensor<8xf32>) {
+  ^bb0(%in: f32):
+    %steps = arith.divf %in, %step : f32
+    %whole = math.roundeven %steps : f32
+    %shifted = arith.addf %whole, %offset : f32
+    %above = arith.maximumf %shifted, %low : f32
+    %within = arith.minimumf %above, %high : f32
+    %code = arith.fptoui %within : f32 to i8
+    %wide = arith.extui %code : i8 to i64
+    %centred = arith.subi %wide, %zero : i64
+    %real = arith.sitofp %centred : i64 to f32
+    %back = arith.mulf %real, %step : f32
+    linalg.yield %back : f32
+  } -> tensor<8xf32>
+  return %y : tensor<8xf32>
+}
+
+// -----
+
+// This difference can be too large for f32 to hold exactly, so it stays an integer.
+// RAISED-LABEL: @negative_wide_zero_point(
+// RAISED:         arith.subi
+func.func @negative_wide_zero_point(%x: tensor<8xi8>, %zero: tensor<8xi32>) -> tensor<8xf32> {
+  %wide = arith.extsi %x : tensor<8xi8> to tensor<8xi32>
+  %centred = arith.subi %wide, %zero : tensor<8xi32>
+  %y = arith.sitofp %centred : tensor<8xi32> to tensor<8xf32>
+  return %y : tensor<8xf32>
 }
