@@ -13,7 +13,7 @@ set_target_properties(qopt_static_llvm PROPERTIES
 file(GLOB archives ${QOPT_LLVM_PREFIX}/lib/libMLIR*.a ${QOPT_LLVM_PREFIX}/lib/libLLVM*.a)
 list(FILTER archives EXCLUDE REGEX "(Test|TableGen|Tblgen|BOLT|Exegesis)[^/]*$")
 target_link_libraries(qopt_static_llvm PRIVATE
-  ${archives} qopt_runtime PkgConfig::jansson PkgConfig::libzip PkgConfig::protobuf_c
+  ${archives} qopt_runtime PkgConfig::jansson PkgConfig::libzip qopt_onnx_schema
   -l:libzstd.so.1 z -l:libstdc++.a m)
 
 # The code cache tells builds of qopt and of LLVM apart by the build ID, which here covers both.

@@ -98,6 +98,10 @@ def add_licences(package: Path, info: Path) -> None:
     for file in metadata.files("onnx") or ():
         if file.name == "LICENSE":
             shutil.copy(str(file.locate()), info / "licenses/onnx.txt")
+    # The provider is compiled against ONNX Runtime's headers.
+    for file in metadata.files("onnxruntime") or ():
+        if file.name == "LICENSE":
+            shutil.copy(str(file.locate()), info / "licenses/onnxruntime.txt")
 
 
 def describe_onednn(stage: Path, version: str) -> Path:
@@ -110,7 +114,7 @@ def describe_onednn(stage: Path, version: str) -> Path:
     copy_licences(["libstdc++.a"], info / "licenses")
     (info / "METADATA").write_text(
         f"Metadata-Version: 2.1\nName: qopt-onednn\nVersion: {version}\n"
-        f"Summary: oneDNN for qopt, which uses it on CPUs with AMX\n"
+        f"Summary: oneDNN for qopt, which uses it for AMX and for some convolutions\n"
         f"Requires-Dist: qopt=={version}\n"
     )
     return info
@@ -139,6 +143,8 @@ def repair(info: Path) -> Path:
 def make_wheels(work: Path, onednn: bool, shared_mlir: bool) -> list[Path]:
     stage, second_stage = work / "main", work / "onednn"
     info = stage_package(stage)
+    if not (stage / "qopt/lib/libqopt_ort.so").exists():
+        print("this build has no libqopt_ort, so the wheel has no provider", file=sys.stderr)
     if shared_mlir:
         return [pack(info, zipfile.ZIP_DEFLATED)]
     split_off_onednn(stage, second_stage)

@@ -9,6 +9,8 @@ system_packages=(
 is_arm() { [[ $(uname -m) == aarch64 ]]; }
 is_arm || system_packages+=(libc6-dev-arm64-cross libgcc-12-dev-arm64-cross)
 conda_packages=(python=3.13 pip pytorch-cpu=2.14.1 'onednn=3.13.4=omp*' dlpack=1.3 numpy)
+# Only its C headers are used, for libqopt_ort. The oldest version that the provider supports has them all.
+provider_package='onnxruntime-cpp=1.24.2=*_cpu'
 # A venv takes these instead. The second has DLPack's header, and oneDNN is left out.
 venv_packages=(torch==2.14.1 apache_tvm_ffi==0.1.16)
 test_packages=(
@@ -20,6 +22,8 @@ tool_packages=(matplotlib==3.11.2 lit==23.1.8 ruff==0.17.8 mypy==2.5.0)
 # These hold ptxas and cuda.h, which need none of their requirements.
 cuda_packages=(nvidia_cuda_nvcc==13.0.88 nvidia_cuda_runtime==13.0.96)
 wheel_packages=(scikit_build_core==1.1.1 wheel==0.48.0 auditwheel==6.8.2 patchelf==0.19.3.0)
+# These write the models of test-stacks, and need no more than what is above.
+stack_packages=(onnxscript==0.7.2 onnxruntime_genai==0.18.0 iree_base_compiler==3.14.0)
 ggml_package=llama_cpp_python==0.3.38
 
 env=$PWD/build/env
@@ -105,6 +109,17 @@ install_python() {
   fi
 }
 
+# The package has a prefix of its own, so that its library cannot replace the Python package's.
+install_provider_headers() {
+  local prefix=$env/opt/onnxruntime
+  [[ -d $prefix/include/onnxruntime ]] && return
+  if [[ $(conda_client) ]]; then
+    conda_install "$prefix" --no-deps "$provider_package"
+  else
+    say "without a conda client, libqopt_ort is built only if ONNX Runtime's C headers are installed"
+  fi
+}
+
 site_packages() { "$1" -c 'import sysconfig; print(sysconfig.get_path("purelib"))'; }
 
 pip_install() {
@@ -140,6 +155,7 @@ link_python_package() {
 install_dependencies() {
   install_system_packages
   install_python
+  install_provider_headers
   install_python_packages "${test_packages[@]}" "${tool_packages[@]}" "${wheel_packages[@]}" &&
     PIP_NO_DEPS=1 install_python_packages "${cuda_packages[@]}" ||
     die "pip could not install these packages"

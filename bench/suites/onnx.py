@@ -1,7 +1,7 @@
 """all-MiniLM-L6-v2, quantized by ONNX Runtime's tools. M is the number of tokens in one call."""
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -29,15 +29,19 @@ def prepare_peer(kind: str, batch: int, length: int) -> Prepared:
     return timed(lambda: model.run(None, inputs))
 
 
-def prepare_qopt(kind: str, batch: int, length: int) -> Prepared:
+def checked(call: Callable[[], Any], kind: str, inputs: dict[str, NDArray[np.int64]]) -> Prepared:
     """A last bit can flip a code, so the two must only be much closer to each other than to f32."""
-    module, inputs = compiled(kind), minilm.inputs(batch, length)
     theirs = minilm.run_once(minilm.quantized(kind), inputs)
     unquantized = minilm.run_once(minilm.download("onnx/model.onnx"), inputs)
-    apart, lost = distance(module(*inputs.values()), theirs), distance(theirs, unquantized)
+    apart, lost = distance(call(), theirs), distance(theirs, unquantized)
     if not apart < lost / 2:
         raise WrongResultError(f"{apart:.2g} away from {ort.NAME}, which is {lost:.2g} from f32")
-    return timed(lambda: module(*inputs.values()), note=f"{apart:.1g} away")
+    return timed(call, note=f"{apart:.1g} away")
+
+
+def prepare_qopt(kind: str, batch: int, length: int) -> Prepared:
+    module, inputs = compiled(kind), minilm.inputs(batch, length)
+    return checked(lambda: module(*inputs.values()), kind, inputs)
 
 
 def rows(settings: Settings) -> Iterator[Row]:

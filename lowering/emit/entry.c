@@ -107,6 +107,10 @@ static void emit_driver(qopt_entry_writer *w, MlirOperation function, int index,
   qopt_emitter *e = &w->e;
   begin_function(w, qopt_entry_symbol(index).text, QOPT_FUNCTION_ENTRY);
   emit_size_checks(w, function);
+  // An entry with dynamic sizes always has buffers, unless qopt_entry_check_inputs calls it.
+  MlirValue has_buffers =
+      w->sizes.count ? emit_as(e, "llvm.ptrtoint", w->buffers, e->i64) : emit_i64(e, 1);
+  qopt_scope running = emit_if(e, emit_compare(e, QOPT_CMPI_NE, has_buffers, emit_i64(e, 0)));
   MlirValue arguments[] = {emit_parameter(e, ENTRY), w->buffers, emit_parameter(e, SIZES),
                            emit_workspace(w)};
   for (int stage = 0; stage < stages; stage++) {
@@ -115,6 +119,7 @@ static void emit_driver(qopt_entry_writer *w, MlirOperation function, int index,
                w->status, QOPT_NO_VALUE);
     emit_end(e, sound);
   }
+  emit_end(e, running);
   end_function(w);
 }
 

@@ -12,6 +12,7 @@ from qopt._program import split_keywords
 from qopt._report import Report
 
 if TYPE_CHECKING:
+    from qopt import onnxruntime as onnxruntime
     from qopt import parallel as parallel
     from qopt import recipe as recipe
     from qopt._torch.public import *  # noqa: F403
@@ -62,7 +63,7 @@ def clear_weight_cache() -> None:
 
 def __getattr__(name: str) -> Any:
     """The names that need torch are imported at their first use."""
-    if name in ("parallel", "recipe"):
+    if name in ("onnxruntime", "parallel", "recipe"):
         return importlib.import_module(f"qopt.{name}")
     if not name.startswith("_") and importlib.util.find_spec("torch"):
         public = importlib.import_module("qopt._torch.public")

@@ -139,8 +139,13 @@ void qopt_team_begin_call(void) {
 }
 
 void qopt_team_end_call(void) {
+  if (--own_team.open_calls == 0)
+    qopt_team_close_region();
+}
+
+void qopt_team_close_region(void) {
   team *own = &own_team;
-  if (--own->open_calls > 0 || !own->size)
+  if (!own->size || own->is_in_launch)
     return;
   // LLVM's OpenMP puts back the mode in which the region was opened, which is not the host's.
   QOPT_USE_DEFAULT_FLOAT_MODE();

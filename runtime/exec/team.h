@@ -15,6 +15,9 @@ void qopt_team_run(int members, qopt_member_fn work, void *context);
 /// Launches between these two share one region. They may be nested, and they wake no thread.
 void qopt_team_begin_call(void);
 void qopt_team_end_call(void);
+/// Ends the call's region early, between launches, so that a library can open regions of its own.
+/// The next launch opens another.
+void qopt_team_close_region(void);
 
 /// What qopt_set_threads last chose on this thread, for putting it back.
 int qopt_get_chosen_threads(void);

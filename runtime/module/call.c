@@ -138,6 +138,13 @@ qopt_status qopt_entry_output_shapes(const qopt_entry *entry, const DLTensor *in
   return QOPT_OK;
 }
 
+qopt_status qopt_entry_check_inputs(const qopt_entry *entry, const DLTensor *inputs,
+                                    int num_inputs) {
+  shape_reader reader;
+  QOPT_TRY(bind_inputs(entry, inputs, num_inputs, &reader));
+  return entry->num_sizes > 0 ? entry->run(entry, NULL, reader.sizes) : QOPT_OK;
+}
+
 qopt_status qopt_entry_input_shapes(const qopt_entry *entry, const int64_t *sizes,
                                     int64_t (*shapes)[QOPT_MAX_RANK]) {
   shape_reader reader = {.code = entry->shape_code};

@@ -6,10 +6,11 @@ import sys
 import zipfile
 from pathlib import Path
 
+import onnxruntime
 import pytest
 
-from tool_support import run, tool
-from wheel_support import CHECK_QOPT, package_in, pip_install, venv_with
+from tool_support import BUILD, run, tool
+from wheel_support import CHECK_QOPT, WEIGHT, package_in, pip_install, venv_with
 
 
 @pytest.fixture(scope="module")
@@ -29,17 +30,24 @@ def test_each_bundled_library_has_its_licence(wheel):
     licences = " ".join(Path(name).name for name in names if "/licenses/" in name)
     bundled = re.findall(r"(?:qopt\.libs|openmp)/(lib[a-z]+)", " ".join(names))
     assert {"libgomp", "libzip"} <= set(bundled)
-    for library in [*bundled, "llvm", "libmlir", "libstdc++"]:
+    for library in [*bundled, "llvm", "libmlir", "libstdc++", "onnxruntime"]:
         assert library.replace("libcrypto", "libssl") in licences
+
+
+SYSTEM_LIBRARIES = {"libc", "libm", "libz", "libgcc_s"}
+
+
+def libraries_outside(package, *files):
+    listed = run("ldd", *files)
+    assert "not found" not in listed
+    pairs = re.findall(r"(\S+)\.so\S* => (.*)", listed)
+    return {name for name, path in pairs if not path.startswith(str(package))}
 
 
 def test_only_the_c_library_comes_from_the_system(programs):
     package = package_in(programs)
-    listed = run("ldd", *package.glob("bin/*"), *package.glob("lib/*.so.1"))
-    pairs = re.findall(r"(\S+)\.so\S* => (.*)", listed)
-    outside = {name for name, path in pairs if not path.startswith(str(package))}
-    assert "libc" in outside and outside <= {"libc", "libm", "libz", "libgcc_s"}
-    assert "not found" not in listed
+    outside = libraries_outside(package, *package.glob("bin/*"), *package.glob("lib/*.so.1"))
+    assert "libc" in outside and outside <= SYSTEM_LIBRARIES
 
 
 def test_llvm_is_hidden(programs):
@@ -57,6 +65,29 @@ def test_another_llvm_in_the_process_does_not_interfere(programs):
     load = f"import ctypes\nctypes.CDLL({str(library)!r}, ctypes.RTLD_GLOBAL)\n"
     run(programs / "python", "-c", load + CHECK_QOPT)
     run(programs / "python", "-c", CHECK_QOPT + load + CHECK_QOPT)
+
+
+RUN_PROVIDER = f"""
+import sys
+sys.path.append({str(Path(onnxruntime.__file__).parents[1])!r})
+import numpy as np
+import qopt
+assert qopt.onnxruntime.library_path().startswith(sys.prefix)
+x = np.arange(6400, dtype="f").reshape(100, 64) % 5
+(y,) = qopt.onnxruntime.session("model.onnx", strict=True).run(None, {{"x": x}})
+np.testing.assert_array_equal(y, np.maximum(x @ ({WEIGHT}), 0))
+"""
+
+
+def test_the_provider_runs_and_exports_only_its_entry_points(programs):
+    if not (BUILD / "lib/libqopt_ort.so").exists():
+        pytest.skip("this build has no libqopt_ort")
+    package = package_in(programs)
+    library = package / "lib/libqopt_ort.so"
+    names = run("nm", "--dynamic", "--defined-only", "--just-symbols", library).split()
+    assert sorted(names) == ["CreateEpFactories", "ReleaseEpFactory"]
+    assert libraries_outside(package, library) <= SYSTEM_LIBRARIES
+    run(programs / "python", "-c", RUN_PROVIDER)
 
 
 def test_the_tools_work(programs):
