@@ -3,7 +3,8 @@
 python examples/finetune.py [--steps N] [--eager]
 
 The MXFP8 run is compiled, recomputes its activations, stops halfway, and resumes from its files.
-The text is Python's own help. Trainer needs `pip install accelerate`.
+The text is Python's own help. Trainer needs `pip install accelerate`. Tracing the whole model takes
+minutes, before the stop and again after it.
 """
 
 import argparse
@@ -18,7 +19,7 @@ import transformers
 import qopt
 from qopt.recipe import MXFP8BlockScaling, Recipe
 
-MODEL = "HuggingFaceTB/SmolLM2-135M"
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BATCH, TOKENS = 2, 128
 
 
@@ -46,7 +47,11 @@ def passages() -> list[dict[str, torch.Tensor]]:
 
 
 def train(
-    settings: dict[str, Any], recipe: Recipe | None, stops: bool = False, resumes: bool = False
+    settings: dict[str, Any],
+    recipe: Recipe | None = None,
+    is_compiled: bool = False,
+    stops: bool = False,
+    resumes: bool = False,
 ) -> list[float]:
     """The loss of each step so far."""
     gc.collect()  # An earlier run's optimizer is large.
@@ -54,6 +59,8 @@ def train(
     model.config.use_cache = False
     if recipe is not None:
         qopt.convert_(model, filter_fn=lambda layer, name: name != "lm_head")
+    if is_compiled:  # Trainer's own option takes only PyTorch's backends.
+        model.compile(backend="qopt", fullgraph=True)
     trainer = RecipeTrainer(
         model,
         transformers.TrainingArguments(**settings),
@@ -86,12 +93,10 @@ def main() -> None:
             "save_strategy": "no",
             "disable_tqdm": True,
         }
-        wide = train(settings, None)
+        wide = train(settings)
         settings["activation_checkpointing"] = True
-        if not arguments.eager:
-            settings["torch_compile_backend"] = "qopt"
-        train(settings, MXFP8BlockScaling(), stops=True)
-        narrow = train(settings, MXFP8BlockScaling(), resumes=True)
+        train(settings, MXFP8BlockScaling(), not arguments.eager, stops=True)
+        narrow = train(settings, MXFP8BlockScaling(), not arguments.eager, resumes=True)
 
     print("step    bf16   MXFP8")
     for step, losses in enumerate(zip(wide, narrow, strict=True), 1):
