@@ -13,6 +13,7 @@ from qopt._report import Report
 
 def _weights_by_layer(model: Any) -> dict[str, Any]:
     """Each with its outputs first, as an nn.Linear has them."""
+    from qopt._torch.experts.layer import wide_experts, wide_weights
     from qopt._torch.selection import is_conv1d
 
     transposed = {name for name, layer in model.named_modules() if is_conv1d(layer)}
@@ -21,6 +22,8 @@ def _weights_by_layer(model: Any) -> dict[str, Any]:
         for name, weight in model.state_dict().items()
         if name.endswith(".weight") and weight.is_floating_point()
     }
+    for name, layer in wide_experts(model).items():
+        weights |= {f"{name}.{key}".lstrip("."): w for key, w in wide_weights(layer).items()}
     return {name: (w.T if name in transposed else w).contiguous() for name, w in weights.items()}
 
 

@@ -5,7 +5,6 @@ Each layer gets a new class and stays the same object, so hooks and other refere
 
 import functools
 import sys
-import warnings
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -203,16 +202,19 @@ def quantize_layers(
     ]
     if jobs or mixtures:
         take_over_saving(model)
-    if request.batches and jobs:
-        request.calibrate(model, jobs, _install)
+    stacks, installer = experts.jobs(mixtures, request), experts.Installer(model)
+
+    def install(job: Any, codes: Any) -> None:
+        (_install if isinstance(job, Job) else installer.add)(job, codes)
+
+    if request.batches and (jobs or stacks):
+        request.calibrate(model, [*jobs, *stacks], install)
     else:
         for job in progress.each(jobs, "quantizing"):
             with sharding.naming(job.name):
                 round_plainly(job, entry)
-    if request.batches and mixtures:
-        warnings.warn("qopt rounds the experts without calibration", stacklevel=3)
-    for name in progress.each([*mixtures], "quantizing experts"):
-        experts.round_plainly(model, name, request, entry)
+        for each in progress.each(stacks, "quantizing experts"):
+            installer.add(each, experts.rounded_plainly(each, entry))
     selection.layers |= mixtures
     return selection
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import inspect
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -69,6 +70,11 @@ def read(calibration: Any) -> list[Batch]:
     if not batches:
         raise InvalidArgumentError(f"calibration is empty; it is {_HINT}")
     return batches
+
+
+def positional(forward: Callable[..., Any], arguments: Any, keywords: Any) -> tuple[Any, ...]:
+    """A call's inputs in the order of the parameters, even if it named some."""
+    return inspect.signature(forward).bind(*arguments, **keywords).args
 
 
 @contextlib.contextmanager

@@ -12,14 +12,15 @@ from qopt._torch import progress
 from qopt._torch.calibration import rounding
 from qopt._torch.calibration.batches import Batch, evaluating
 from qopt._torch.calibration.jobs import Job
+from qopt._torch.calibration.mixtures import AnyJob, Routes, StackJob
 from qopt._torch.calibration.stages import Stages
 from qopt._torch.calibration.statistics import Feedback, Moments
-from qopt._torch.quantized import QuantizedTensor
 
 _TIED_DAMPING = 1.0
 """An embedding needs each weight to be near its own value, not only its products."""
 
-Install = Callable[[Job, QuantizedTensor], None]
+Install = Callable[[Any, Any], None]
+"""Takes a Job and a QuantizedTensor, or a StackJob and a Stack."""
 
 
 class _Inputs:
@@ -54,9 +55,28 @@ def _round_stage(jobs: Sequence[Job], inputs: _Inputs, install: Install) -> dict
     return reasons
 
 
+def _calibrate_stage(
+    stages: Stages, stage: int, due: Sequence[AnyJob], install: Install
+) -> dict[str, str]:
+    inputs, jobs = _Inputs(), [job for job in due if isinstance(job, Job)]
+    stacks = [job for job in due if isinstance(job, StackJob)]
+    routes = {job.layers[0]: Routes() for job in stacks}
+    observers: dict[nn.Module, Any] = {layer: each.observe for layer, each in routes.items()}
+    for job in jobs:
+        linears = (layer for layer in job.layers if not isinstance(layer, nn.Embedding))
+        observers |= dict.fromkeys(linears, functools.partial(inputs.observe, job))
+    stages.run(stage, observers)
+    reasons = _round_stage(jobs, inputs, install)
+    for each in stacks:
+        codes, more = each.calibrated(routes[each.layers[0]])
+        install(each, codes)
+        reasons |= more
+    return reasons
+
+
 @torch.no_grad()
 def calibrate(
-    model: nn.Module, jobs: Sequence[Job], batches: Sequence[Batch], install: Install
+    model: nn.Module, jobs: Sequence[AnyJob], batches: Sequence[Batch], install: Install
 ) -> dict[str, str]:
     """Installs every job. Gives the reason for each 4-bit matrix that got plain rounding.
 
@@ -66,20 +86,15 @@ def calibrate(
     with evaluating(model):
         stages = Stages(model, [layer for job in jobs for layer in job.layers], batches)
         # A matrix that several blocks share is needed wide until the last of them has run.
-        last = {job: max(map(stages.stage_of.__getitem__, job.layers)) for job in jobs}
-        narrow = [job for job in jobs if rounding.can_search(job.descriptors[0])]
-        for stage in progress.each(range(len(stages)), "calibrating"):
-            inputs, due = _Inputs(), [job for job in narrow if last[job] == stage]
-            observers = {
-                layer: functools.partial(inputs.observe, job)
-                for job in due
-                for layer in job.layers
-                if not isinstance(layer, nn.Embedding)
-            }
-            if observers or any(last[job] > stage for job in narrow):
-                stages.run(stage, observers)
-            reasons |= _round_stage(due, inputs, install)
+        last = {
+            job: max(map(stages.stage_of.__getitem__, job.layers))
+            for job in jobs
+            if rounding.can_search(job.descriptors[0])
+        }
+        for stage in progress.each(range(max(last.values(), default=-1) + 1), "calibrating"):
+            due = [job for job, own in last.items() if own == stage]
+            reasons |= _calibrate_stage(stages, stage, due, install)
     for job in jobs:
-        if job not in narrow:
+        if job not in last:
             install(job, job.rounded())
     return reasons

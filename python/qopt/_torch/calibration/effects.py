@@ -15,10 +15,10 @@ from torch import Tensor, nn
 
 from qopt._errors import UnsupportedError
 from qopt._torch import private
-from qopt._torch.calibration.batches import Batch, evaluating, replaced_forward
+from qopt._torch.calibration.batches import Batch, evaluating, positional, replaced_forward
 
-Noises = Callable[[Tensor, Tensor], Mapping[Hashable, Tensor]]
-"""From a layer's input and output, what each of its noises adds to that output."""
+Noises = Callable[..., Mapping[Hashable, Tensor]]
+"""From a layer's output and its inputs, what each of its noises adds to that output."""
 
 _RUN = 32
 """Noises add up within a run of this many rows, and each run is a sample of its own."""
@@ -54,14 +54,17 @@ class Site:
     """Of a linear layer that may have no gradient of its own, with a row for each output."""
 
 
-def _inject(site: Site, gains: dict[Hashable, list[Tensor]], forward: Any, x: Tensor) -> Tensor:
+def _inject(
+    site: Site, gains: dict[Hashable, list[Tensor]], forward: Any, *arguments: Any, **keywords: Any
+) -> Tensor:
     """Adds each noise times a gain of zero, whose gradient is then the wanted product."""
+    inputs = positional(forward, arguments, keywords)
     with torch.set_grad_enabled(site.matrix is None):
-        y: Tensor = forward(x)
+        y: Tensor = forward(*arguments, **keywords)
     if site.matrix:
-        y = _AsLinear.apply(x, y, site.matrix)
+        y = _AsLinear.apply(inputs[0], y, site.matrix)
     with torch.no_grad():
-        noises = site.noises(x, y)
+        noises = site.noises(y, *inputs)
     for key, noise in noises.items():
         gain = noise.new_zeros((*noise.shape[:-1], 1), dtype=torch.float32, requires_grad=True)
         gains.setdefault(key, []).append(gain)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from qopt._errors import UnsupportedError
 from qopt._torch.calibration import effects
 from qopt._torch.calibration.batches import Batch
+from qopt._torch.experts.projection import QuantizedProjection
 from qopt._torch.inference import QuantizedLayer, QuantizedLinear
 from qopt._torch.selection import is_conv1d, matrix_of
 
@@ -23,24 +24,43 @@ def _values(layer: Any) -> Tensor:
     return (matrix if type(matrix) is Tensor else matrix.dequantize()).float()
 
 
+def _product(matrix: Tensor, x: Tensor, bias: Tensor | None, choices: Tensor | None) -> Tensor:
+    """With `choices`, the matrix and the bias have a first axis for the experts."""
+    x, bias = x.to(matrix.dtype), None if bias is None else bias.to(matrix.dtype)
+    if choices is None:
+        return nn.functional.linear(x, matrix, bias)
+    x, choices = x.repeat_interleave(choices.shape[1], 0), choices.flatten()
+    y = x.new_empty(len(x), matrix.shape[1])
+    for expert in choices.unique().tolist():
+        y[choices == expert] = x[choices == expert] @ matrix[expert].T
+    return y if bias is None else y + bias[choices]
+
+
 class _Noises:
     def __init__(self, rows: set[tuple[str, str]], originals: Mapping[str, Tensor]) -> None:
         self._rows, self._originals = rows, originals
         self._latest: tuple[Tensor, Hashable] | None = None
 
-    def of(self, name: str, layer: Any, x: Tensor, y: Tensor) -> Mapping[Hashable, Tensor]:
+    def of(
+        self,
+        name: str,
+        layer: Any,
+        y: Tensor,
+        x: Tensor,
+        choices: Tensor | None = None,
+        bias: Tensor | None = None,
+    ) -> Mapping[Hashable, Tensor]:
         """An input that several layers read has one row, under the first of them."""
         if (name, "input") in self._rows:
             self._latest = x, (name, "input")
         noises: dict[Hashable, Tensor] = {}
         values = _values(layer)
         if self._latest and self._latest[0] is x:
-            bias = None if layer.bias is None else layer.bias.float()
-            exact = nn.functional.linear(x.float(), values, bias)
+            exact = _product(values, x, layer.bias if choices is None else bias, choices)
             noises[self._latest[1]] = (y - exact).to(y.dtype)
         if (name, "weight") in self._rows and name in self._originals:
             change = (values - self._originals[name]).to(y.dtype)
-            noises[name, "weight"] = nn.functional.linear(x.to(y.dtype), change)
+            noises[name, "weight"] = _product(change, x, None, choices)
         return noises
 
 
@@ -55,6 +75,9 @@ def _estimate(
         for name, layer in model.named_modules()
         if isinstance(layer, nn.Linear | QuantizedLinear) or is_conv1d(layer)
     }
+    for name, layer in model.named_modules():
+        if isinstance(layer, QuantizedProjection):
+            sites[layer] = effects.Site(functools.partial(noises.of, name, layer))
     if not sites:
         raise UnsupportedError("the model has no linear layers")
     try:

@@ -14,7 +14,7 @@ from qopt._errors import InvalidArgumentError
 from qopt._torch import progress, record
 from qopt._torch.calibration import batches, calibrate, rounding
 from qopt._torch.calibration.budget import Budget
-from qopt._torch.calibration.jobs import Job
+from qopt._torch.calibration.mixtures import AnyJob
 from qopt._torch.quantized import Quantizer
 from qopt._torch.quantizers import IdentityQuantizer
 
@@ -59,7 +59,9 @@ class Request:
         """The name of the 8-bit format whose weights suit the same activations."""
         return "int8" if _descriptors.read(self.descriptors[0])["format"] == "i4" else "fp8"
 
-    def calibrate(self, model: nn.Module, jobs: Sequence[Job], install: calibrate.Install) -> None:
+    def calibrate(
+        self, model: nn.Module, jobs: Sequence[AnyJob], install: calibrate.Install
+    ) -> None:
         """Leaves its account in `model.qopt_calibration`."""
         wider = record.FORMATS[self._wider()][0].to_text()
         budget = Budget(model, jobs, wider, self._bits_per_weight)

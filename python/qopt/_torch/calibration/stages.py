@@ -87,9 +87,6 @@ class Stages:
         places = {layer: i for i, block in enumerate(self._blocks) for layer in block.modules()}
         self.stage_of = {layer: places.get(layer, len(self._blocks)) for layer in layers}
 
-    def __len__(self) -> int:
-        return len(self._blocks) + 1
-
     def run(self, stage: int, observers: dict[nn.Module, Any]) -> None:
         """Calls `observer(batch, layer, arguments, keywords)` before each call of its layer.
 

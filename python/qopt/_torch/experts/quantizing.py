@@ -1,18 +1,19 @@
 """The experts' part of `qopt.quantize_`."""
 
+import collections
+from collections.abc import Mapping
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from qopt._errors import InvalidArgumentError
 from qopt._torch import private
-from qopt._torch.calibration.jobs import Job
+from qopt._torch.calibration.mixtures import StackJob, as_linear
 from qopt._torch.calibration.request import Request
 from qopt._torch.checkpoints import kept
 from qopt._torch.experts import layer as layers
 from qopt._torch.experts.projection import QuantizedProjection
-from qopt._torch.experts.stacking import Stack, stack
+from qopt._torch.experts.stacking import Stack
 from qopt._torch.quantized import WIDE_DTYPES
 from qopt._torch.selection import Filter, Selection
 
@@ -27,13 +28,6 @@ def _obstacle(layer: nn.Module, weight: Tensor) -> str | None:
     return None if weight.is_cpu or weight.is_meta else "quantized experts run only on a CPU"
 
 
-def _as_linear(weight: Tensor) -> nn.Linear:
-    """Filters and jobs are written for nn.Linear."""
-    linear = nn.Linear(weight.shape[1], weight.shape[0], bias=False, device="meta")
-    linear.weight = nn.Parameter(weight, requires_grad=False)
-    return linear
-
-
 def select(model: nn.Module, filter_fn: Filter | None, selection: Selection) -> dict[str, Any]:
     """The experts to quantize, by name. `selection` learns the reasons for the others."""
     chosen = {}
@@ -41,7 +35,7 @@ def select(model: nn.Module, filter_fn: Filter | None, selection: Selection) -> 
         weight = next(iter(layers.wide_weights(layer).values()))
         if obstacle := _obstacle(layer, weight):
             selection.reasons[name] = obstacle
-        elif filter_fn and not filter_fn(_as_linear(weight[0]), name):
+        elif filter_fn and not filter_fn(as_linear(weight[0]), name):
             selection.reasons[name] = "filter_fn declined it"
         elif weight.dtype not in WIDE_DTYPES or weight.is_meta:
             raise InvalidArgumentError(
@@ -52,23 +46,32 @@ def select(model: nn.Module, filter_fn: Filter | None, selection: Selection) -> 
     return chosen
 
 
-def _rounded(name: str, weights: Tensor, request: Request, entry: kept.Entry) -> Stack:
-    settings = request.descriptors, request.is_searched
-
-    def make() -> list[Tensor]:
-        return stack([Job(name, [_as_linear(it)], *settings).rounded() for it in weights]).parts
-
-    experts, outputs, inputs = weights.shape
-    parts = entry.tensors(f"{name} {request.descriptors[0]}", make)
-    return Stack(request.descriptors[0], parts, (experts, outputs, inputs))
+def jobs(mixtures: Mapping[str, Any], request: Request) -> list[StackJob]:
+    return [
+        StackJob(f"{name}.{key}".lstrip("."), [layer], request.descriptors, request.is_searched)
+        for name, layer in mixtures.items()
+        for key in layers.projections_of(layer)
+    ]
 
 
-@torch.no_grad()
-def round_plainly(model: nn.Module, name: str, request: Request, entry: kept.Entry) -> None:
-    """Rounds each matrix of each expert on its own."""
-    weights, projections = layers.wide_weights(model.get_submodule(name)), {}
-    for key, weight in weights.items():
-        codes = _rounded(f"{name}.{key}", weight, request, entry)
-        projections[key] = QuantizedProjection(codes, weight.dtype, request.descriptors[1])
-    layers.install(model, name, projections)
-    kept.page_out(weights.values())
+def rounded_plainly(job: StackJob, entry: kept.Entry) -> Stack:
+    """Rounds each matrix of each expert on its own, unless `entry` has the codes."""
+    experts, outputs, inputs = job.matrix().shape
+    parts = entry.tensors(f"{job.name} {job.descriptors[0]}", lambda: job.rounded().parts)
+    return Stack(job.descriptors[0], parts, (experts, outputs, inputs))
+
+
+class Installer:
+    """Changes a layer once both its projections have codes."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self._model = model
+        self._waiting: dict[str, dict[str, QuantizedProjection]] = collections.defaultdict(dict)
+
+    def add(self, job: StackJob, codes: Stack) -> None:
+        name, weights = job.name.rpartition(".")[0], layers.wide_weights(job.layers[0])
+        projection = QuantizedProjection(codes, job.matrix().dtype, job.descriptors[1])
+        self._waiting[name][job.projection] = projection
+        if self._waiting[name].keys() == weights.keys():
+            layers.install(self._model, name, self._waiting.pop(name))
+            kept.page_out(weights.values())
