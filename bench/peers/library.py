@@ -9,6 +9,7 @@ from bench.spec import AbsentError
 TYPES = {
     "v": None,
     "b": ctypes.c_bool,
+    "f": ctypes.c_float,
     "i": ctypes.c_int,
     "l": ctypes.c_int64,
     "p": ctypes.c_void_p,

@@ -1,4 +1,4 @@
-"""llama.cpp on the same Llama weights, with matrices in Q4_0 by default."""
+"""llama.cpp on the same Llama or Granite weights, with matrices in Q4_0 by default."""
 
 import ctypes
 import importlib.util
@@ -17,7 +17,7 @@ from bench.spec import THREADS, AbsentError, Prepared, timed
 Array = NDArray[np.float32]
 SIGNATURES = {
     "ggml_free": "v:p",
-    "ggml_new_tensor_2d": "p:pill",
+    "ggml_new_tensor_3d": "p:pilll",
     "ggml_set_name": "p:ps",
     "ggml_get_data": "p:p",
     "ggml_quantize_chunk": "l:ipplllp",
@@ -25,6 +25,7 @@ SIGNATURES = {
     "gguf_free": "v:p",
     "gguf_set_val_str": "v:pss",
     "gguf_set_val_u32": "v:psi",
+    "gguf_set_val_f32": "v:psf",
     "gguf_add_tensor": "v:pp",
     "gguf_write_to_file": "b:psb",
 }
@@ -38,6 +39,8 @@ NAMES = {
     "self_attn.o_proj": "attn_output",
     **{f"self_attn.{name}_proj": f"attn_{name}" for name in "qkv"},
     **{f"mlp.{name}_proj": f"ffn_{name}" for name in ("gate", "up", "down")},
+    "block_sparse_moe.router": "ffn_gate_inp",
+    **{f"block_sparse_moe.experts.{name}": f"ffn_{name}_exps" for name in ("gate", "up", "down")},
 }
 
 
@@ -47,37 +50,38 @@ def write_model(
     weights: Mapping[str, Any],
     output_type: str,
     layer_type: str = "q4_0",
+    architecture: str = "llama",
 ) -> None:
-    """`fields` are GGUF's, without "llama.". `weights` are tensors with transformers' names."""
+    """`fields` are GGUF's, without the architecture. `weights` have transformers' names."""
     package = importlib.util.find_spec("llama_cpp")
     if not package or not package.origin:
         raise AbsentError("llama-cpp-python is not installed")
     ggml = load(Path(package.origin).parent / "lib" / "libggml-base.so", SIGNATURES)
     ggml.ggml_init.restype = ctypes.c_void_p
-    ggml.gguf_set_val_f32.argtypes = ctypes.c_void_p, ctypes.c_char_p, ctypes.c_float
     size = sum(4 * weight.numel() + 1024 for weight in weights.values())
     context, file = ggml.ggml_init(InitParameters(size, None, False)), ggml.gguf_init_empty()
-    ggml.gguf_set_val_str(file, b"general.architecture", b"llama")
+    ggml.gguf_set_val_str(file, b"general.architecture", architecture.encode())
     ggml.gguf_set_val_str(file, b"tokenizer.ggml.model", b"none")
     for key, value in fields.items():
         setter = ggml.gguf_set_val_u32 if isinstance(value, int) else ggml.gguf_set_val_f32
-        setter(file, f"llama.{key}".encode(), value)
+        setter(file, f"{architecture}.{key}".encode(), value)
 
     half = int(fields["rope.dimension_count"]) // 2
     for name, wide in weights.items():
         weight = wide.float().numpy()
         matrix_type = layer_type if ".layers." in name else output_type
-        rows, columns = np.atleast_2d(weight).shape
+        experts, rows, columns = (1, 1, *weight.shape)[-3:]
+        kind = TYPES[matrix_type if rows > 1 and "router" not in name else "f32"]
         if "q_proj" in name or "k_proj" in name:  # It rotates neighbours, not halves.
             weight = weight.reshape(-1, 2, half, columns).swapaxes(1, 2)
         for ours, theirs in NAMES.items():
             name = name.replace(ours, theirs)
-        kind, source = TYPES[matrix_type if rows > 1 else "f32"], np.ascontiguousarray(weight)
+        source = np.ascontiguousarray(weight)
         tensor = ggml.ggml_set_name(
-            ggml.ggml_new_tensor_2d(context, kind, columns, rows), name.encode()
+            ggml.ggml_new_tensor_3d(context, kind, columns, rows, experts), name.encode()
         )
         ggml.ggml_quantize_chunk(
-            kind, source.ctypes.data, ggml.ggml_get_data(tensor), 0, rows, columns, None
+            kind, source.ctypes.data, ggml.ggml_get_data(tensor), 0, experts * rows, columns, None
         )
         ggml.gguf_add_tensor(file, tensor)
     is_written = ggml.gguf_write_to_file(file, bytes(path), False)
@@ -87,12 +91,9 @@ def write_model(
         raise OSError(f"cannot write {path}")
 
 
-def write_llama(
-    path: Path, model: Any, output_type: str = "q4_0", layer_type: str = "q4_0"
-) -> None:
-    """`output_type` is for the output layer and the embedding."""
-    config = model.config
-    fields = {
+def _fields(config: Any) -> dict[str, float]:
+    depth = getattr(config, "head_dim", config.hidden_size // config.num_attention_heads)
+    return {
         "vocab_size": config.vocab_size,
         "context_length": config.max_position_embeddings,
         "embedding_length": config.hidden_size,
@@ -101,10 +102,35 @@ def write_llama(
         "attention.head_count": config.num_attention_heads,
         "attention.head_count_kv": config.num_key_value_heads,
         "attention.layer_norm_rms_epsilon": config.rms_norm_eps,
-        "rope.dimension_count": config.head_dim,
+        "rope.dimension_count": depth,
         "rope.freq_base": float(config.rope_parameters["rope_theta"]),
     }
-    write_model(path, fields, model.state_dict(), output_type, layer_type)
+
+
+def write_llama(
+    path: Path, model: Any, output_type: str = "q4_0", layer_type: str = "q4_0"
+) -> None:
+    """`output_type` is for the output layer and the embedding."""
+    write_model(path, _fields(model.config), model.state_dict(), output_type, layer_type)
+
+
+def write_granite(path: Path, model: Any) -> None:
+    """A GraniteMoE. As in qopt, the output layer has 8 bits and the routers stay wide."""
+    config, weights = model.config, model.state_dict()
+    fields = _fields(config) | {
+        "expert_count": config.num_local_experts,
+        "expert_used_count": config.num_experts_per_tok,
+        "attention.scale": float(config.attention_multiplier),
+        "embedding_scale": float(config.embedding_multiplier),
+        "residual_scale": float(config.residual_multiplier),
+        "logit_scale": float(config.logits_scaling),
+    }
+    for name in [name for name in weights if name.endswith("_proj")]:
+        prefix, _, last = name.rpartition(".")
+        parts = last.split("_")[:-1]
+        for part, weight in zip(parts, weights.pop(name).chunk(len(parts), 1), strict=True):
+            weights[f"{prefix}.{part}.weight"] = weight
+    write_model(path, fields, weights, "q8_0", architecture="granitemoe")
 
 
 def reader(
