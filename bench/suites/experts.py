@@ -70,7 +70,9 @@ class Granite:
     @functools.cached_property
     def model(self) -> Any:
         model = qopt.from_pretrained(self.name, quantize="da8w4", strict=True)
-        pytorch.check_tensors(model(self.tokens, logits_to_keep=2).logits[0], self.logits, TOLERANCE)
+        pytorch.check_tensors(
+            model(self.tokens, logits_to_keep=2).logits[0], self.logits, TOLERANCE
+        )
         return model
 
     @functools.cached_property

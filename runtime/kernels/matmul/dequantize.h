@@ -7,7 +7,8 @@
 /// The scratch that `count` rows need.
 size_t qopt_dequantized_scratch_bytes(int64_t count);
 
-/// Multiplies `count` rows of `a` by a strip. The results are at the start of `scratch`.
+/// Multiplies `count` rows of `a` by the columns of a strip whose bits are set in `columns`. The
+/// results are at the start of `scratch`, as a whole strip's.
 const float *qopt_multiply_dequantized(const qopt_plan *plan, const qopt_matmul_data *a,
                                        int64_t first_row, int64_t count, const qopt_strip *strip,
-                                       qopt_stage *stage, uint8_t *scratch);
+                                       uint64_t columns, qopt_stage *stage, uint8_t *scratch);

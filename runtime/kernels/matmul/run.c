@@ -50,17 +50,18 @@ typedef struct tile {
   const float *exact; ///< The dequantized product, if some of the tile is unusual.
 } tile;
 
-static const float *multiply_dequantized(const product *job, const tile *work) {
+static const float *multiply_dequantized(const product *job, const tile *work, uint64_t columns) {
   qopt_plan plan = qopt_dequantizing_plan_of(job->matmul, job->isa);
   return qopt_multiply_dequantized(&plan, job->a, job->first_row + work->first_row, work->row_count,
-                                   &work->strip, work->stage, work->dequantized_scratch);
+                                   &work->strip, columns, work->stage, work->dequantized_scratch);
 }
 
-static bool has_unusual_results(const product *job, const tile *work) {
+/// A bit for each column that has an unusual result.
+static uint64_t unusual_columns(const product *job, const tile *work) {
   for (int64_t row = 0; job->has_unusual_rows && row < work->row_count; row++)
     if (job->row_is_unusual[work->first_row + row])
-      return true;
-  return work->strip.unusual_columns != 0;
+      return UINT64_MAX;
+  return work->strip.unusual_columns;
 }
 
 /// Takes only unusual rows and columns from `exact`, so that no result depends on its neighbours.
@@ -136,18 +137,18 @@ static qopt_status run_section(const product *job, const tile *work, int64_t sec
 
 /// Sets the tile's `exact`, which finishing its rows needs.
 static qopt_status find_unusual_results(product *job, tile *work) {
-  bool is_unusual = has_unusual_results(job, work);
-  if (is_unusual && job->plan.has_integer_result)
+  uint64_t columns = unusual_columns(job, work);
+  if (columns && job->plan.has_integer_result)
     return qopt_fail(QOPT_INVALID_ARGUMENT, "a zero point of an i32 matmul is beyond +-32000");
   if (work->strip.unusual_columns)
     job->has_unusual_columns = true;
-  work->exact = is_unusual ? multiply_dequantized(job, work) : NULL;
+  work->exact = columns ? multiply_dequantized(job, work, columns) : NULL;
   return QOPT_OK;
 }
 
 static qopt_status run_tile(product *job, tile *work) {
   if (job->plan.dequantizes) {
-    deliver(job, work, multiply_dequantized(job, work), 0, work->row_count);
+    deliver(job, work, multiply_dequantized(job, work, UINT64_MAX), 0, work->row_count);
     return QOPT_OK;
   }
   QOPT_TRY(find_unusual_results(job, work));
