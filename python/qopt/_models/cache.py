@@ -4,7 +4,9 @@ The cache's keys and values become views of longer tensors, the store. If anythi
 them, as beam search does, the next call copies them into a new store.
 """
 
+import contextlib
 import dataclasses
+import mmap
 import operator
 import weakref
 from collections.abc import Sequence
@@ -38,8 +40,20 @@ def is_plain(cache: Any) -> bool:
 
 
 def empty(layouts: Sequence[Layout], batch: int, capacity: int, dtype: torch.dtype) -> list[Tensor]:
-    """Zeros, since a NaN in a value that is masked out could still reach the result."""
-    return [torch.zeros(batch, heads, capacity, depth, dtype=dtype) for heads, depth in layouts]
+    """Zeros, since a NaN in a value that is masked out could still reach the result.
+
+    They share a mapping of huge pages: every token reads them all, with a cold TLB.
+    """
+    counts = [batch * heads * capacity * depth for heads, depth in layouts]
+    memory = mmap.mmap(-1, sum(counts) * dtype.itemsize, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError):  # The kernel may have no huge pages.
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    tensors, offset = [], 0
+    for (heads, depth), count in zip(layouts, counts, strict=True):
+        flat = torch.frombuffer(memory, dtype=dtype, count=count, offset=offset)
+        tensors.append(flat.view(batch, heads, capacity, depth))
+        offset += flat.nbytes
+    return tensors
 
 
 def _contents(cache: Any) -> list[Any]:
