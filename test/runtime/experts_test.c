@@ -98,6 +98,25 @@ static void results_have_the_same_bits_in_any_batch(void **state) {
   }
 }
 
+/// With many routes, a task takes several strips. The last one here has fewer.
+static void wide_tasks_fill_every_column(void **state) {
+  (void)state;
+  int64_t choices[ROWS * CHOICES];
+  choose_unevenly(choices);
+  qopt_set_threads(1);
+  for (int interleaves = 0; interleaves < 2; interleaves++) {
+    problem p =
+        problem_create(int8_rows, int4_groups, ROWS, EXPERTS * (interleaves ? 1152 : 1100), 32, 0);
+    float *every = multiply(&p, true);
+    qopt_experts_call call = call_of(&p, choices, CHOICES);
+    call.interleaves = interleaves;
+    check_call(call, every);
+    free(every);
+    problem_destroy(&p);
+  }
+  qopt_set_threads(0);
+}
+
 static void protect_pages_within(void *data, size_t bytes, int access) {
   size_t skipped = -(uintptr_t)data % getpagesize();
   size_t length = (bytes - skipped) / getpagesize() * getpagesize();
@@ -144,6 +163,7 @@ static void bad_calls_deliver_nothing(void **state) {
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(results_have_the_same_bits_in_any_batch),
+      cmocka_unit_test(wide_tasks_fill_every_column),
       cmocka_unit_test(an_expert_that_no_row_chose_is_not_read),
       cmocka_unit_test(bad_calls_deliver_nothing),
   };
