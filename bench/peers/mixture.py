@@ -31,12 +31,12 @@ class Mixture:
         """Codes [N, K / GROUP, GROUP], and their scales' exponents [N, K / GROUP]."""
         random = np.random.default_rng([PROJECTIONS.index(name), expert])
         shape = self.width, self.width // GROUP
-        codes = np.frombuffer(random.bytes(self.width**2), np.uint8).reshape(*shape, GROUP) & 15
-        return codes, random.integers(118, 121, shape, np.uint8)
+        codes = np.frombuffer(random.bytes(self.width**2), np.uint8) & np.uint8(15)
+        return codes.reshape(*shape, GROUP), random.integers(118, 121, shape, np.uint8)
 
     def bias(self, name: str) -> Array:
         random = np.random.default_rng(PROJECTIONS.index(name))
-        return random.standard_normal((EXPERTS, self.width), np.float32) / 10
+        return random.normal(0, 0.1, (EXPERTS, self.width)).astype(np.float32)
 
     def inputs(self) -> list[tuple[Array, NDArray[Any], Array]]:
         """Tokens, choices and their weights. A token's calls meet all experts in turn, so that
@@ -77,7 +77,7 @@ class _Graph:
         choices = ggml.ggml_new_tensor_2d(rest, _I32, CHOICES, m)
         shares = ggml.ggml_new_tensor_3d(rest, f32, 1, CHOICES, m)
         self.inputs = x, choices, shares
-        self.weights, self.biases = {}, {}
+        self.weights, self.biases = dict[str, int](), dict[str, int]()
 
         def project(name: str, rows: int) -> int:
             self.weights[name] = ggml.ggml_new_tensor_3d(own, TYPES["mxfp4"], width, width, EXPERTS)

@@ -122,7 +122,7 @@ def gpt_oss_experts(width: int) -> nn.Module:
     """As its checkpoint holds them: the rows of gate and up take turns."""
     sizes: Any = {"hidden_size": width, "intermediate_size": width, "num_local_experts": EXPERTS}
     with torch.device("meta"):
-        layer: Any = GptOssExperts(transformers.GptOssConfig(**sizes))  # type: ignore[no-untyped-call]
+        layer: Any = GptOssExperts(transformers.GptOssConfig(**sizes))
     mixture, tensors = Mixture(0, width), dict[str, Tensor]()
 
     def in_turn(parts: Any) -> Tensor:

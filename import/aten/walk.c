@@ -72,9 +72,11 @@ static void check_for_gpu(aten_node *n, MlirOperation marker) {
 
 static void convert(const aten_walk *walk, aten_node *n) {
   const aten_operator *entry = aten_find_operator(target_of(n->json), &n->is_in_place);
-  if (aten_is_complex_node(n) &&
-      !(entry = aten_find_complex_operator(n, target_of(n->json), entry)))
-    aten_refuse(n, "qopt has no such operator for complex numbers");
+  if (aten_is_complex_node(n)) {
+    entry = aten_find_complex_operator(n, target_of(n->json), entry);
+    if (!entry)
+      aten_refuse(n, "qopt has no such operator for complex numbers");
+  }
   if (!entry)
     aten_refuse(n, "qopt has no such operator");
   for (int i = 0; i < arrlen(n->results); i++)
