@@ -13,6 +13,13 @@ from numpy.typing import NDArray
 from bench.spec import BUILD, AbsentError
 
 DECODER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DECODER_FILES = (
+    "config.json",
+    "generation_config.json",
+    "model.safetensors",
+    "tokenizer.json",
+    "tokenizer_config.json",
+)
 LAYERS, KEY_HEADS, DEPTH = 30, 3, 64
 TO_LINALG = (
     "--torch-onnx-to-torch-backend-pipeline",
@@ -49,7 +56,7 @@ def as_linalg(model: Path) -> Path:
 
 def int4_decoder() -> Path:
     """SmolLM2 from the builder of onnxruntime-genai, with its defaults for int4 on a CPU."""
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
 
     folder = BUILD / "bench" / "smollm2-genai"
     if not folder.exists():
@@ -57,7 +64,7 @@ def int4_decoder() -> Path:
             folder_of("onnxruntime_genai") / "models/builder.py",
             folder.with_suffix(".part"),
         )
-        source = snapshot_download(DECODER, allow_patterns=["*.json", "*.safetensors", "*.txt"])
+        source = [Path(hf_hub_download(DECODER, name)) for name in DECODER_FILES][-1].parent
         shutil.rmtree(part, ignore_errors=True)
         options = ("-p", "int4", "-e", "cpu", "--extra_options", "hf_token=false")
         run(sys.executable, builder, "-i", source, "-o", part, "-c", part / "cache", *options)
@@ -66,11 +73,11 @@ def int4_decoder() -> Path:
 
 
 def prompt(text: str) -> Feed:
-    """The decoder's inputs for its first call."""
+    """The decoder's inputs for its first call, in the order of its graph."""
     from tokenizers import Tokenizer
 
     ids = Tokenizer.from_file(str(int4_decoder().with_name("tokenizer.json"))).encode(text).ids
-    names = [f"past_key_values.{i}.{kind}" for i in range(LAYERS) for kind in ("key", "value")]
+    names = [f"past_key_values.{i}.{kind}" for kind in ("key", "value") for i in range(LAYERS)]
     return {
         "input_ids": np.array([ids]),
         "attention_mask": np.ones((1, len(ids)), np.int64),
