@@ -56,6 +56,33 @@ static bool varies_with(qopt_offset_codes factor, int loop) {
          (qopt_present(factor.zero_point) && qopt_shape_of(factor.zero_point).dims[loop] != 1);
 }
 
+/// The axes that a reshape behind `x` has merged into its first, or that axis alone.
+static qopt_shape batch_before_merging(MlirValue x) {
+  qopt_dim batch = qopt_shape_of(x).dims[0];
+  for (MlirOperation op = qopt_producer(x);
+       qopt_kind(op) == QOPT_OP_RESHAPE || qopt_kind(op) == QOPT_OP_TRANSPOSE;
+       op = qopt_producer(qopt_operand(op, 0))) {
+    qopt_shape source = qopt_shape_of(qopt_operand(op, 0));
+    if (source.rank > 0 && source.dims[0] == batch)
+      continue;
+    source.rank -= 2;
+    if (qopt_kind(op) == QOPT_OP_RESHAPE && source.rank > 1 && qopt_shape_count(source) == batch)
+      return source;
+    break;
+  }
+  return (qopt_shape){1, {batch}};
+}
+
+/// Frontends merge the batch and the heads for a batched matmul. Heads that were transposed would
+/// have to be copied for that, so the axes are split again. A scalar stays as it is.
+static MlirValue split_batch(qopt_builder *b, MlirValue x, qopt_shape batch) {
+  if (!qopt_present(x) || qopt_shape_of(x).rank != 3)
+    return x;
+  for (int axis = 1; axis < 3; axis++)
+    batch.dims[batch.rank++] = qopt_shape_of(x).dims[axis];
+  return qopt_reshape(b, x, batch);
+}
+
 MlirValue upstream_contraction(upstream_importer *im, MlirValue x, MlirValue y, qopt_shape loops,
                                unsigned summed) {
   qopt_builder *b = &im->b;
@@ -84,9 +111,13 @@ MlirValue upstream_contraction(upstream_importer *im, MlirValue x, MlirValue y, 
 
   x = as_matrices(b, &r, qopt_broadcast_to(b, lhs.codes, left), ROW, SUMMED);
   y = as_matrices(b, &r, qopt_broadcast_to(b, rhs.codes, right), COLUMN, SUMMED);
-  MlirValue product =
-      qopt_integer_matmul(b, x, zero_for(b, r, lhs.zero_point, ROW), qopt_transpose_matrix(b, y),
-                          zero_for(b, r, rhs.zero_point, COLUMN));
+  qopt_shape batch = batch_before_merging(x);
+  batch = batch.rank > 1 ? batch : batch_before_merging(y);
+  MlirValue operands[] = {x, zero_for(b, r, lhs.zero_point, ROW), qopt_transpose_matrix(b, y),
+                          zero_for(b, r, rhs.zero_point, COLUMN)};
+  for (int i = 0; i < 4; i++)
+    operands[i] = split_batch(b, operands[i], batch);
+  MlirValue product = qopt_integer_matmul(b, operands[0], operands[1], operands[2], operands[3]);
   qopt_permutation order = sort_loops(&r, (role[]){BATCH, ROW, COLUMN, SUMMED});
   qopt_shape sorted = loops;
   for (int axis = 0; axis < loops.rank; axis++)

@@ -25,6 +25,7 @@ import qopt
 EXPLAINED = {
     r"cast(like)?_FLOAT(16)?_to_U?INT4": "ONNX leaves a float that is out of range undefined",
     r"logsoftmax_small_log_probability.*expanded": "the expanded graph itself rounds the sum to 1",
+    r"attention_4d_causal_fp16_expanded": "ONNX's reference rounds a softmax's steps to f16",
 }
 
 

@@ -347,6 +347,29 @@ def test_a_widened_integer_product_reaches_a_kernel():
     assert "no matmul kernel multiplies i64" in str(module.report)
 
 
+def test_heads_that_were_merged_with_the_batch_are_not_copied():
+    text = """
+    func.func @main(%x: tensor<2x5x3x8xi8>, %y: tensor<2x8x3x7xi8>) -> (tensor<6x5x7xi32>) {
+      %e0 = tensor.empty() : tensor<2x3x5x8xi8>
+      %e1 = tensor.empty() : tensor<2x3x8x7xi8>
+      %xt = linalg.transpose ins(%x : tensor<2x5x3x8xi8>) outs(%e0 : tensor<2x3x5x8xi8>)
+          permutation = [0, 2, 1, 3]
+      %yt = linalg.transpose ins(%y : tensor<2x8x3x7xi8>) outs(%e1 : tensor<2x3x8x7xi8>)
+          permutation = [0, 2, 1, 3]
+      %a = tensor.collapse_shape %xt [[0, 1], [2], [3]] : tensor<2x3x5x8xi8> into tensor<6x5x8xi8>
+      %b = tensor.collapse_shape %yt [[0, 1], [2], [3]] : tensor<2x3x8x7xi8> into tensor<6x8x7xi8>
+      %zero = arith.constant ZERO : i32
+      %none = arith.constant dense<0> : tensor<6x5x7xi32>
+      %r = linalg.quantized_batch_matmul
+          ins(%a, %b, %zero, %zero : tensor<6x5x8xi8>, tensor<6x8x7xi8>, i32, i32)
+          outs(%none : tensor<6x5x7xi32>) -> tensor<6x5x7xi32>
+      return %r : tensor<6x5x7xi32>
+    }"""
+    inputs = integers(np.int8, 2, 5, 3, 8), integers(np.int8, 2, 8, 3, 7)
+    assert check(text.replace("ZERO", "0"), *inputs) == ["matmul"]
+    assert "matmul" in check(text.replace("ZERO", "-3"), *inputs)
+
+
 MAXIMUM = """
 func.func @main(%x: tensor<3x7xf32>) -> (tensor<3xRESULT>) {
   %low = arith.constant dense<0xFF800000> : tensor<3xf32>
