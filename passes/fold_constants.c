@@ -98,9 +98,18 @@ static bool fold(folder *f, MlirOperation op) {
   return ok;
 }
 
+/// Whether strides cannot express the reshape, because it merges axes that a view has reordered.
+static bool copies(MlirOperation reshape) {
+  MlirValue source = qopt_operand(reshape, 0), result = qopt_result(reshape);
+  return !qopt_same(qopt_layout_of(source).base, source) &&
+         qopt_same(qopt_layout_of(result).base, result);
+}
+
 static bool is_worth_folding(MlirOperation op, const known *entry) {
   qopt_op_kind kind = qopt_kind(op);
-  // Reshapes and bitcasts cost nothing, and packing reads a weight through its strides.
+  if (kind == QOPT_OP_RESHAPE && entry->is_codes && copies(op))
+    return true;
+  // Other reshapes and bitcasts cost nothing, and packing reads a weight through its strides.
   if (qopt_class(op) == QOPT_CLASS_SOURCE ? kind != QOPT_OP_IOTA || !entry->is_weight
                                           : kind == QOPT_OP_RESHAPE || kind == QOPT_OP_BITCAST)
     return false;
