@@ -281,14 +281,28 @@ def test_bytes_that_were_widened_for_a_product_reach_a_kernel(tmp_path):
     assert [kernel["kind"] for kernel in kernels] == ["matmul"]
 
 
-def test_weights_that_are_widened_are_reported(tmp_path):
-    nodes = [node("Cast", "codes", "wide", to=TensorProto.FLOAT), node("Tanh", "wide", "w")]
-    model = build(
-        [*nodes, node("MatMul", "x w")],
-        {"x": floats(3, 256)},
-        {"codes": integers(np.int8, 256, 256)},
-    )
+@pytest.mark.parametrize("operands", ["x w", "w x"])
+@pytest.mark.parametrize(
+    "decoding",
+    [
+        [node("Cast", "codes", "wide", to=TensorProto.FLOAT), node("Tanh", "wide", "w")],
+        [
+            node("Cast", "codes", "places", to=TensorProto.INT32),
+            node("Gather", "table places", "w"),
+        ],
+    ],
+)
+def test_weights_that_are_widened_are_reported(tmp_path, decoding, operands):
+    constants = {"codes": integers(np.int8, 64, 64), "table": floats(256)}
+    model = build([*decoding, node("MatMul", operands)], {"x": floats(64, 64)}, constants)
     assert "from i8 to f32" in declined(qopt.compile(save(model, tmp_path)))["keep-weights-narrow"]
+
+
+@pytest.mark.parametrize("shapes", [[(1, 9), (9, 4)], [(4, 9), (9,)]])
+def test_a_product_with_a_vector_that_reaches_no_kernel_is_reported(tmp_path, shapes):
+    inputs = {name: np.ones(shape, np.int64) for name, shape in zip("xw", shapes, strict=True)}
+    module = qopt.compile(save(build([node("MatMul", "x w")], inputs), tmp_path))
+    assert "no matmul kernel multiplies i64" in declined(module)["form-linear"]
 
 
 @pytest.mark.parametrize(
@@ -304,9 +318,9 @@ def test_conv_integer_is_exact(tmp_path, shapes, window):
     """The last has sums that f32 cannot hold."""
     inputs = {"x": integers(np.uint8, *shapes[0]) | 192, "zero": np.array(3, np.uint8)}
     constants = {"w": integers(np.uint8, *shapes[1]) | 192, "w_zero": np.uint8(1)}
-    check(
-        tmp_path, [node("ConvInteger", "x w zero w_zero", **window)], inputs, constants, dynamic="n"
-    )
+    nodes = [node("ConvInteger", "x w zero w_zero", **window)]
+    kernels = check(tmp_path, nodes, inputs, constants, dynamic="n")
+    assert not any("packed on each call" in kernel["impl"] for kernel in kernels)
 
 
 @pytest.mark.parametrize(
