@@ -15,7 +15,10 @@ def compare(path, feed, tolerance):
     assert apart < tolerance
     report = module.report.to_dict()
     for rewrite in report["rewrites"]:
-        if not rewrite["applied"] and rewrite["name"] not in ("cancel-round-trip", "form-attention"):
+        if not rewrite["applied"] and rewrite["name"] not in (
+            "cancel-round-trip",
+            "form-attention",
+        ):
             assert "depthwise" in rewrite["reason"]
     return report["kernels"]
 
