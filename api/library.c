@@ -4,6 +4,7 @@
 #include "api/files.h"
 #include "lowering/object/elf.h"
 #include "runtime/arch/float_mode.h"
+#include "runtime/memory.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -184,10 +185,15 @@ static qopt_status copy_with_weights(const char *linked, const qopt_lowered *low
   }
   if (stat(linked, &info) == 0) // A linker's output has the mode that a library should have.
     fchmod(fileno(library->stream), info.st_mode & ACCESSPERMS);
+  // The page cache keeps a huge page only if one write fills it.
+  char *buffer = malloc(QOPT_HUGE_PAGE);
+  setvbuf(library->stream, buffer, _IOFBF, QOPT_HUGE_PAGE);
   qopt_status status = qopt_write_with_weights(LLVMGetBufferStart(elf), LLVMGetBufferSize(elf),
                                                lowered, qopt_file_write, library);
   LLVMDisposeMemoryBuffer(elf);
-  return qopt_file_close(library, status);
+  status = qopt_file_close(library, status);
+  free(buffer);
+  return status;
 }
 
 /// The linker sees only the code. The weights are added to what it makes.

@@ -6,12 +6,12 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-enum { HUGE_PAGE = 2 << 20, MAX_KEPT_BYTES = 128 << 20 };
+enum { MAX_KEPT_BYTES = 128 << 20 };
 
 /// Only a hint, so failure is fine.
 static void advise(const void *data, size_t bytes, int advice) {
-  uintptr_t begin = ((uintptr_t)data + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
-  uintptr_t end = ((uintptr_t)data + bytes) / HUGE_PAGE * HUGE_PAGE;
+  uintptr_t begin = ((uintptr_t)data + QOPT_HUGE_PAGE - 1) / QOPT_HUGE_PAGE * QOPT_HUGE_PAGE;
+  uintptr_t end = ((uintptr_t)data + bytes) / QOPT_HUGE_PAGE * QOPT_HUGE_PAGE;
   if (begin < end)
     madvise((void *)begin, end - begin, advice);
 }
@@ -32,7 +32,8 @@ void qopt_page_out(const void *data, size_t bytes) {
 
 void *qopt_allocate(size_t bytes) {
   void *data = NULL;
-  if (posix_memalign(&data, bytes >= HUGE_PAGE ? HUGE_PAGE : QOPT_ALIGNMENT, bytes ? bytes : 1)) {
+  if (posix_memalign(&data, bytes >= QOPT_HUGE_PAGE ? QOPT_HUGE_PAGE : QOPT_ALIGNMENT,
+                     bytes ? bytes : 1)) {
     qopt_status status = qopt_fail(QOPT_OUT_OF_MEMORY, "cannot allocate %zu bytes", bytes);
     (void)status;
     return NULL;

@@ -3,7 +3,7 @@
 
 #include <qopt/runtime.h>
 
-enum { QOPT_ALIGNMENT = 64 };
+enum { QOPT_ALIGNMENT = 64, QOPT_HUGE_PAGE = 2 << 20 };
 
 /// Cache-line aligned, and on huge pages where that pays. Release it with free().
 /// NULL, with qopt_last_error() set, if memory is short.

@@ -40,6 +40,9 @@ static size_t grow_section(char *elf, size_t size, const qopt_target *host, size
   if (!section ||
       (segment && (segment->p_vaddr != section->sh_addr || segment->p_memsz != section->sh_size)))
     return 0;
+  // Where addresses and offsets agree within a huge page, Linux can map the file in such pages.
+  if (segment && bytes >= 32 * (size_t)QOPT_HUGE_PAGE)
+    segment->p_align = QOPT_HUGE_PAGE;
   size_t alignment = segment ? segment->p_align : QOPT_ALIGNMENT;
   section->sh_offset =
       (size + alignment - 1) / alignment * alignment + section->sh_addr % alignment;
