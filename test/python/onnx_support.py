@@ -47,7 +47,6 @@ def run_onnxruntime(model, inputs):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    options.add_session_config_entry("session.x64quantprecision", "1")  # Else sums may saturate.
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
 
 

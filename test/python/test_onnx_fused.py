@@ -9,6 +9,11 @@ from arrays import floats, integers
 from onnx_support import build, check, check_each, node, run_specification, save
 
 
+def seven_bits(*shape):
+    """Without VNNI, ONNX Runtime's sums saturate on weights of 8 bits."""
+    return integers(np.int8, *shape) // 2
+
+
 def fused(op, inputs, outputs="y", **attributes):
     return node(f"com.microsoft.{op}", inputs, outputs, **attributes)
 
@@ -72,7 +77,7 @@ def test_attention_of_encoders(tmp_path):
     inputs = {"x": floats(2, 5, 16), "z": floats(2, 5, 16, seed=1), "past": floats(2, 2, 2, 3, 8)}
     inputs |= {"lengths": np.int32([5, 2]), "flags": np.int32([[1, 1, 0, 1, 1], [1, 1, 1, 0, 0]])}
     inputs |= {"extra": floats(1, 2, 5, 5), "codes": integers(np.uint8, 2, 5, 16)}
-    constants = {"w": floats(16, 48) / 4, "b": floats(48), "w8": integers(np.int8, 16, 48)}
+    constants = {"w": floats(16, 48) / 4, "b": floats(48), "w8": seven_bits(16, 48)}
     constants |= {"step": np.float32(0.005), "zero": np.uint8(120)}
     assert (
         kinds(check_each(tmp_path, nodes, inputs, constants, tolerance=2e-5)).count("attention")
@@ -185,7 +190,7 @@ def test_products_of_bytes(tmp_path):
         fused("QGemm", "codes step zero w steps zeros c", "floats", alpha=0.5),
         fused("QGemm", "codes step zero w steps zeros c coarse zero", "requantized"),
     ]
-    constants = {"w": integers(np.int8, 40, 24), "steps": np.abs(floats(24)) / 99, "b": floats(24)}
+    constants = {"w": seven_bits(40, 24), "steps": np.abs(floats(24)) / 99, "b": floats(24)}
     constants |= {
         "zeros": integers(np.int8, 24) // 9,
         "step": np.float32(0.02),

@@ -22,10 +22,8 @@ def is_private(name):
 
 
 def test_private_names_are_in_one_module():
-    trees = {
-        path.name: ast.parse(path.read_text()) for path in Path(qopt.__file__).parent.rglob("*.py")
-    }
-    del trees["private.py"]
+    trees = {path: ast.parse(path.read_text()) for path in Path(qopt.__file__).parent.rglob("*.py")}
+    del trees[Path(private.__file__)]
     nodes = [(name, node) for name, tree in trees.items() for node in ast.walk(tree)]
     ours = PROTOCOLS.copy()
     for _, node in nodes:
