@@ -28,6 +28,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-
 if(QOPT_SANITIZE)
   # The check of function types reads a tag in front of the callee, which generated code lacks.
   add_compile_options(-fsanitize=address,undefined -fno-sanitize=function -fno-sanitize-recover=all)
+  add_compile_options(-Wno-pass-failed) # The checks keep loops from being vectorized.
   add_link_options(-fsanitize=address,undefined)
 else() # A sanitizer's own symbols come from the executable.
   add_link_options(LINKER:--no-undefined)

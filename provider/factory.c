@@ -85,7 +85,8 @@ static OrtEpFactory the_factory = {
     .IsStreamAware = is_stream_aware,
 };
 
-// NOLINTBEGIN(readability-identifier-naming): ONNX Runtime looks these names up.
+// ONNX Runtime looks these names up.
+// NOLINTBEGIN(readability-identifier-naming,misc-use-internal-linkage)
 QOPT_API OrtStatus *CreateEpFactories(const char *name, const OrtApiBase *base,
                                       const OrtLogger *logger, OrtEpFactory **factories,
                                       size_t capacity, size_t *count) {
@@ -104,4 +105,4 @@ QOPT_API OrtStatus *ReleaseEpFactory(OrtEpFactory *factory) {
   (void)factory;
   return NULL;
 }
-// NOLINTEND(readability-identifier-naming)
+// NOLINTEND(readability-identifier-naming,misc-use-internal-linkage)

@@ -109,9 +109,10 @@ static const Onnx__NodeProto *copy_node(inliner *in, const call *c, const Onnx__
   copy->output = rename_values(in, c, node->output, node->n_output);
   copy->attribute = attributes;
   copy->n_attribute = 0;
-  for (size_t i = 0; i < node->n_attribute; i++)
-    if ((attributes[copy->n_attribute] = resolve(in, c, node->attribute[i])))
-      copy->n_attribute++;
+  for (size_t i = 0; i < node->n_attribute; i++) {
+    attributes[copy->n_attribute] = resolve(in, c, node->attribute[i]);
+    copy->n_attribute += attributes[copy->n_attribute] != NULL;
+  }
   return in->is_out_of_memory ? NULL : copy;
 }
 

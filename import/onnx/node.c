@@ -41,9 +41,11 @@ bool onnx_is_read(const onnx_node *n, int index) {
 }
 
 bool onnx_has_word(const char *words, const char *word) {
-  for (size_t length; *words; words += length + (words[length] == ' '))
-    if ((length = strcspn(words, " ")) == strlen(word) && strncmp(words, word, length) == 0)
+  for (size_t length; *words; words += length + (words[length] == ' ')) {
+    length = strcspn(words, " ");
+    if (length == strlen(word) && strncmp(words, word, length) == 0)
       return true;
+  }
   return false;
 }
 

@@ -126,11 +126,10 @@ static qopt_status run_tasks(experts_job *job, qopt_tasks *tasks) {
   if (!space)
     return QOPT_OUT_OF_MEMORY;
   worker own = {.call = job->call, .stride = stride, .results = (float *)(space + row_bytes)};
-  for (int64_t task, open = -1; (task = qopt_next_task(tasks)) >= 0;) {
-    if (task / job->tasks_per_route != open) {
-      open = task / job->tasks_per_route;
-      QOPT_TRY(begin_route(job, &own, &job->routes.of[open], space));
-    }
+  for (int64_t task; (task = qopt_next_task(tasks)) >= 0;) {
+    const qopt_route *route = &job->routes.of[task / job->tasks_per_route];
+    if (!own.route || own.route != route)
+      QOPT_TRY(begin_route(job, &own, route, space));
     int64_t begin = task % job->tasks_per_route * job->width;
     QOPT_TRY(run_columns(&own, begin, qopt_min(begin + job->width, job->gathered.n)));
     if (own.product.has_unusual_rows)
