@@ -14,6 +14,7 @@ import torch
 
 # In a template, A is any tensor, B one that fits with it, and T a view of A to write through.
 # I and J are integers of either sign, N is a positive one, D and E are axes of A, and K is a dtype.
+# PyTorch leaves open which of equal elements topk takes, so no gradient goes through it.
 VIEWS = """
 A[I:]; A[:I]; A[I:J]; A[I::2]; A[..., I:]; A[..., :I]; A[..., I:J:N]; A[I]; A[..., I]; A[:, I:]
 A.narrow(D, I, N); A.select(D, I); A.transpose(D, E); A.t(); A.unsqueeze(D); A.squeeze(D)
@@ -34,7 +35,7 @@ A.select_scatter(A[I] + 1, 0, I); A.slice_scatter(A[I:J] + 1, 0, I, J); torch.fu
 torch.arange(I, J + 6); F.pad(A, (I, N, J, I))
 torch.arange(I, J - 6, -N); A.new_ones(N, 2); A[torch.arange(A.shape[0]) - 1]
 A.index_select(D, torch.arange(A.shape[D]) // 2); A[torch.full((2,), I)]
-A.float() @ B.float().mT; A.argsort(dim=D, stable=True); A.topk(N, D).values; A.cummax(D).values
+A.float() @ B.float().mT; A.argsort(dim=D, stable=True); A.detach().topk(N, D)[0]; A.cummax(D).values
 A.scatter_add(D, (B > 0).long(), B); A.index_add(D, torch.arange(A.shape[D]) // 2, B)
 A.shape[D] - I + torch.ones(A[I:].shape); F.max_pool1d(A.float(), N); A.add(B, alpha=I)
 """
