@@ -112,7 +112,8 @@ def prepare() -> None:
 def compare(
     scenario: Scenario, tolerance: Callable[[torch.dtype], Tolerance], dynamic: bool | None
 ) -> Outcome:
-    """What `aot_eager` gets wrong too is PyTorch's fault. Steps after eager raises are not run."""
+    """An error is PyTorch's fault if `aot_eager` raises too, and a wrong value if Dynamo alone
+    gives one. Steps after eager raises are not run."""
     expected = []
     with contextlib.suppress(Exception), contextlib.closing(scenario(lambda it: it)) as steps:  # type: ignore[type-var]
         for observation in steps:
@@ -142,11 +143,13 @@ def compare(
     with watcher.watching():
         step, problem = first_problem(qopt.backend.backend)
     if problem:
-        their_step, theirs = first_problem("aot_eager")
+        other = "eager" if problem.kind == "wrong" else "aot_eager"
+        their_step, theirs = first_problem(other)
         is_theirs = theirs and (
             their_step < step or (their_step == step and theirs.kind == problem.kind)
         )
-        return Outcome("failed by aot_eager too", note=problem.problem) if is_theirs else problem
+        excused = Outcome(f"{problem.kind} with backend={other} too", note=problem.problem)
+        return excused if is_theirs else problem
     if watcher.abandoned:
         return Outcome("not compiled", watcher.abandoned)
     return Outcome("right" if watcher.compiled else "right without compiled code")

@@ -148,10 +148,10 @@ def _compare(trial: Trial, samples: list[Any]) -> Outcome:
 
 
 def _worst(outcomes: list[Outcome]) -> Outcome:
-    order = ["failed by aot_eager too", "right", "right without compiled code", "invalid in eager"]
+    order = ["right", "right without compiled code", "invalid in eager"]
     return min(
         outcomes,
-        key=lambda it: -1 if it.problem else order.index(it.kind),
+        key=lambda it: -2 if it.problem else -1 if it.note else order.index(it.kind),
         default=Outcome(order[-1]),
     )
 
@@ -175,7 +175,7 @@ def main() -> int:
     parser.add_argument("--samples", type=int, help="run at most this many samples of each")
     parser.add_argument("--skip", type=int, default=0, help="go on after this many trials")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--verbose", action="store_true", help="also show what aot_eager fails too")
+    parser.add_argument("--verbose", action="store_true", help="also show PyTorch's own faults")
     arguments = parser.parse_args()
 
     differential.prepare()

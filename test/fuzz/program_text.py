@@ -35,7 +35,7 @@ A.select_scatter(A[I] + 1, 0, I); A.slice_scatter(A[I:J] + 1, 0, I, J); torch.fu
 torch.arange(I, J + 6); F.pad(A, (I, N, J, I))
 torch.arange(I, J - 6, -N); A.new_ones(N, 2); A[torch.arange(A.shape[0]) - 1]
 A.index_select(D, torch.arange(A.shape[D]) // 2); A[torch.full((2,), I)]
-A.float() @ B.float().mT; A.argsort(dim=D, stable=True); A.detach().topk(N, D)[0]; A.cummax(D).values
+A.float() @ B.float().mT; A.argsort(dim=D, stable=True); A.detach().topk(N, D)[0]; A.cummax(D)[0]
 A.scatter_add(D, (B > 0).long(), B); A.index_add(D, torch.arange(A.shape[D]) // 2, B)
 A.shape[D] - I + torch.ones(A[I:].shape); F.max_pool1d(A.float(), N); A.add(B, alpha=I)
 """
@@ -44,6 +44,8 @@ T.add_(1); T.mul_(2); T.add_(B); T.sub_(I); T.copy_(B); T.copy_(B * 2); T.zero_(
 T.neg_(); T.relu_(); T.square_(); T.pow_(2); T.clamp_(I, J); T.masked_fill_(B > 0, I); T.tril_(I)
 T.cumsum_(0); T.index_copy_(0, torch.arange(1), T[-1:] + 1); T.__iadd__(B); T.mul_(B)
 """
+# These write one input and read the other, so they show whether the two overlap.
+CROSSINGS = "x.copy_(y * 2); y.copy_(x + 1); x.add_(y.flip(0)); x.add_(1) * y; y.neg_() + x"
 TARGETS = "A; A; A; A; A[I:]; A[:I]; A[I]; A[..., I:J]; A.t(); A[::2]; A.view(-1)"
 WEIGHTS = """
 self.linear(h); self.linear(h); h @ self.matrix; h * self.vector; h + self.table[:h.shape[0]]
@@ -93,7 +95,8 @@ def step(model, optimizer, **options):
 def with_gradients(results, leaves):
     total = sum(it.sum() for it in results if it.requires_grad)
     leaves = [it for it in leaves if it.requires_grad]
-    return results, torch.is_tensor(total) and torch.autograd.grad(total, leaves, allow_unused=True)
+    options = {"materialize_grads": True}  # AOTAutograd gives zeros for some unused leaves.
+    return results, torch.is_tensor(total) and torch.autograd.grad(total, leaves, **options)
 
 class Weights(torch.nn.Module):
     def __init__(self):
@@ -184,6 +187,8 @@ class _Writer:
     def write_body(self) -> bool:
         """Returns whether a result is rounded."""
         tables = [VIEWS] * 4 + [COMPUTATIONS] * 5 + [UPDATES] * (6 if self.has_aliases else 2)
+        if self.has_aliases and self.chance(0.5):
+            self.add(CROSSINGS)
         for index in range(self.random.randint(2, 4)):
             if self.has_weights and index and self.chance(0.15):
                 self.body += ["self.count.add_(1)", "torch._dynamo.graph_break()"]

@@ -37,7 +37,7 @@ def main() -> int:
     )
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--show", action="store_true", help="print the programs, and run nothing")
-    parser.add_argument("--verbose", action="store_true", help="also show what aot_eager fails too")
+    parser.add_argument("--verbose", action="store_true", help="also show PyTorch's own faults")
     arguments = parser.parse_args()
     seeds = range(arguments.seed, arguments.seed + arguments.count)
     differential.prepare()
