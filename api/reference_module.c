@@ -18,7 +18,10 @@ typedef struct reference_module {
 static qopt_status run(const qopt_entry *entry, void *const *buffers, const int64_t *size_values) {
   reference_module *module = (reference_module *)entry->module;
   pthread_mutex_lock(&module->lock);
-  MlirOperation function = module->functions[entry - module->interface.entries];
+  int index = 0; // The caller may hold a copy of the entry.
+  while (module->interface.entries[index].name != entry->name)
+    index++;
+  MlirOperation function = module->functions[index];
   qopt_sizes sizes;
   qopt_function_sizes(function, &sizes);
   void **results = NULL;

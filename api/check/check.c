@@ -24,7 +24,7 @@ typedef struct checker {
     const void *key;
     int value;
   } *probes; ///< stb_ds map from an op to its number.
-  qopt_trial plain, probed, expected;
+  qopt_trial sorted, unsorted, plain, probed, expected;
   qopt_sizes sizes;
   int64_t size_values[QOPT_MAX_SIZES];
   const qopt_evaluator *evaluator;
@@ -174,29 +174,54 @@ static qopt_status evaluate_and_compare(checker *c, qopt_context *context) {
   return status;
 }
 
-static int count_attention(const qopt_program *program) {
+static int count_ops(const qopt_program *program, qopt_op_kind kind) {
   int count = 0;
   QOPT_EACH_FUNCTION(function, mlirModuleGetOperation(program->module))
     QOPT_EACH_OP(op, qopt_body(function))
-      count += qopt_kind(op) == QOPT_OP_ATTENTION;
+      count += qopt_kind(op) == kind;
   return count;
+}
+
+static qopt_status would_change(qopt_program *graph, const char *pass, qopt_op_kind kind,
+                                bool *changes_count) {
+  qopt_program *copy;
+  QOPT_TRY(qopt_program_fork(graph, &copy));
+  qopt_status status = qopt_program_run_passes(copy, pass);
+  *changes_count = status == QOPT_OK && count_ops(copy, kind) != count_ops(graph, kind);
+  qopt_program_destroy(copy);
+  return status;
 }
 
 /// Attention that is spelled out runs as one kernel, which has no scores to probe. If the graph has
 /// any, it is checked as that one op.
 static qopt_status form_attention(qopt_program *graph) {
-  qopt_program *copy;
-  QOPT_TRY(qopt_program_fork(graph, &copy));
-  qopt_status status = qopt_program_run_passes(copy, "qopt-form-attention");
-  bool has_more = status == QOPT_OK && count_attention(copy) > count_attention(graph);
-  qopt_program_destroy(copy);
-  return has_more ? qopt_program_run_passes(graph, "qopt-form-attention") : status;
+  bool has_any;
+  QOPT_TRY(would_change(graph, "qopt-form-attention", QOPT_OP_ATTENTION, &has_any));
+  return has_any ? qopt_program_run_passes(graph, "qopt-form-attention") : QOPT_OK;
+}
+
+/// Probes would keep the rows of experts sorted, and so change their products. The graph is
+/// therefore unsorted first, which must not change a bit of the evaluator's results.
+static qopt_status unsort_rows(checker *c, qopt_program *graph, const char *name,
+                               const DLTensor *inputs, int count) {
+  bool has_any;
+  QOPT_TRY(would_change(graph, "qopt-form-experts", QOPT_OP_SCATTER, &has_any));
+  if (!has_any)
+    return QOPT_OK;
+  QOPT_TRY(qopt_trial_evaluate(graph, name, inputs, count, &c->sorted));
+  QOPT_TRY(qopt_program_run_passes(graph, "qopt-form-experts"));
+  QOPT_TRY(qopt_trial_evaluate(graph, name, inputs, count, &c->unsorted));
+  for (int i = 0; i < arrlen(c->sorted.tensors); i++)
+    compare_bits(c, qopt_labelf("buffer %d after unsort-rows", i).text, &c->unsorted.tensors[i],
+                 &c->sorted.tensors[i]);
+  return QOPT_OK;
 }
 
 static qopt_status check(checker *c, qopt_program *graph, const char *name, const DLTensor *inputs,
                          int count) {
   QOPT_TRY(qopt_program_run_passes(graph, qopt_import_pipeline));
   QOPT_TRY(form_attention(graph));
+  QOPT_TRY(unsort_rows(c, graph, name, inputs, count));
   QOPT_TRY(qopt_trial_run(graph, name, inputs, count, &c->plain));
   QOPT_TRY(qopt_trial_function(graph, name, &c->function));
   add_probes(c, graph->context);
@@ -219,6 +244,8 @@ qopt_status qopt_program_check(qopt_program *program, const char *entry, const D
   QOPT_TRY(qopt_program_fork(program, &graph));
   checker c = {write, user};
   qopt_status status = check(&c, graph, entry, inputs, num_inputs);
+  qopt_trial_free(&c.sorted);
+  qopt_trial_free(&c.unsorted);
   qopt_trial_free(&c.plain);
   qopt_trial_free(&c.probed);
   qopt_trial_free(&c.expected);

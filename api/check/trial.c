@@ -29,11 +29,12 @@ qopt_status qopt_trial_repeat(const qopt_trial *trial, const DLTensor *inputs) {
                          trial->tensors + trial->num_inputs, (int)trial->entry->num_outputs);
 }
 
-qopt_status qopt_trial_run(qopt_program *program, const char *name, const DLTensor *inputs,
-                           int count, qopt_trial *trial) {
+static qopt_status run(qopt_status (*make)(qopt_program *, const qopt_module **),
+                       qopt_program *program, const char *name, const DLTensor *inputs, int count,
+                       qopt_trial *trial) {
   qopt_program *copy;
   QOPT_TRY(qopt_program_fork(program, &copy));
-  qopt_status status = qopt_program_jit(copy, &trial->module);
+  qopt_status status = make(copy, &trial->module);
   qopt_program_destroy(copy);
   QOPT_TRY(status);
   QOPT_TRY(qopt_module_entry(trial->module, name, &trial->entry));
@@ -48,6 +49,16 @@ qopt_status qopt_trial_run(qopt_program *program, const char *name, const DLTens
     QOPT_TRY(add_buffer(trial, qopt_format_to_dlpack(spec->format), spec->rank, trial->shapes[i]));
   }
   return qopt_trial_repeat(trial, inputs);
+}
+
+qopt_status qopt_trial_run(qopt_program *program, const char *name, const DLTensor *inputs,
+                           int count, qopt_trial *trial) {
+  return run(qopt_program_jit, program, name, inputs, count, trial);
+}
+
+qopt_status qopt_trial_evaluate(qopt_program *program, const char *name, const DLTensor *inputs,
+                                int count, qopt_trial *trial) {
+  return run(qopt_program_reference, program, name, inputs, count, trial);
 }
 
 qopt_status qopt_trial_like(const qopt_trial *made, const DLTensor *inputs, qopt_trial *trial) {

@@ -15,6 +15,9 @@ typedef struct qopt_trial {
 /// after a failure.
 QOPT_MUST_USE qopt_status qopt_trial_run(qopt_program *program, const char *name,
                                          const DLTensor *inputs, int count, qopt_trial *trial);
+/// The same on the reference evaluator.
+QOPT_MUST_USE qopt_status qopt_trial_evaluate(qopt_program *program, const char *name,
+                                              const DLTensor *inputs, int count, qopt_trial *trial);
 /// Calls the trial's entry again, on fresh copies of the inputs.
 QOPT_MUST_USE qopt_status qopt_trial_repeat(const qopt_trial *trial, const DLTensor *inputs);
 /// Gives `trial` buffers like those of `made`, but no module. It borrows their shapes.

@@ -13,6 +13,8 @@
 
 enum { POISON = 0xA5, POISONED_WORKSPACE = 1 << 18 };
 
+bool keeps_threads;
+
 void *map_pages(size_t bytes, int sharing) {
   void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED)
@@ -77,7 +79,7 @@ qopt_status call_guarded(call_fn *call, const qopt_entry *entry, const DLTensor 
   if (workspace)
     memset(workspace, POISON, POISONED_WORKSPACE);
   int threads = qopt_get_threads();
-  qopt_set_threads(threads == 1 ? 3 : 1);
+  qopt_set_threads(keeps_threads ? threads : threads == 1 ? 3 : 1);
   qopt_status status = call(&dense, copies, num_inputs, copies + num_inputs, num_outputs);
   qopt_set_threads(threads);
   if (status == QOPT_OK)

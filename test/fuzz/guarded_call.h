@@ -6,6 +6,9 @@
 typedef qopt_status call_fn(const qopt_entry *entry, const DLTensor *inputs, int num_inputs,
                             const DLTensor *outputs, int num_outputs);
 
+/// Set for a graph that oneDNN may run, whose bits can depend on the threads.
+extern bool keeps_threads;
+
 /// Calls `entry` through `call` twice. One call has another number of threads, and buffers that end
 /// at an inaccessible page. It fails unless both give the same bits.
 QOPT_MUST_USE qopt_status call_guarded(call_fn *call, const qopt_entry *entry,

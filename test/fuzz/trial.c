@@ -82,6 +82,9 @@ static qopt_status check(const graph *g, qopt_program *program, char **lines) {
 outcome run_trial(const graph *g) {
   alarm(MAX_SECONDS);
   qopt_set_threads(g->threads);
+  keeps_threads = false;
+  QOPT_EACH_OP(op, qopt_body(graph_function(g)))
+    keeps_threads |= qopt_kind(op) == QOPT_OP_GENERAL_CONV;
   qopt_program *program = NULL;
   char *lines = NULL;
   qopt_status status = qopt_program_create(&program);
