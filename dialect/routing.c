@@ -83,6 +83,13 @@ bool qopt_is_never_negative(MlirValue value) {
   switch (qopt_kind(op)) {
   case QOPT_OP_ARGSORT:
     return true;
+  case QOPT_OP_IOTA:
+    return qopt_format_of(value) == QOPT_I64;
+  case QOPT_OP_SPLAT:
+    return qopt_match_splat(value, &number) && number >= 0;
+  case QOPT_OP_SCATTER:
+    return qopt_is_never_negative(qopt_operand(op, 0)) &&
+           qopt_is_never_negative(qopt_operand(op, 2));
   case QOPT_OP_RESHAPE:
   case QOPT_OP_GATHER:
     return qopt_is_never_negative(qopt_operand(op, 0));

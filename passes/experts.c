@@ -96,19 +96,48 @@ static qopt_row_change unsorting(MlirValue *order) {
   return (qopt_row_change){qopt_count_of(*order), qopt_count_of(*order), start_unsorted, order};
 }
 
-static bool is_computed_in_order(qopt_match *m) {
-  MlirValue order = qopt_value_arg(m, 1);
+static bool can_unsort(MlirValue rows, MlirValue order, MlirValue target) {
   MlirOperation sort = qopt_produced_by(order, QOPT_OP_ARGSORT);
   qopt_row_change change = unsorting(&order);
   return qopt_present(sort) && qopt_count_of(qopt_operand(sort, 0)) == change.rows &&
-         qopt_shape_of(qopt_value_arg(m, 2)).dims[0] == change.rows &&
-         qopt_can_change_rows(&change, qopt_value_arg(m, 0)) && change.meets_experts;
+         qopt_shape_of(target).dims[0] == change.rows && qopt_can_change_rows(&change, rows) &&
+         change.meets_experts;
+}
+
+static MlirValue unsort(qopt_builder *b, MlirValue rows, MlirValue order) {
+  qopt_row_change change = unsorting(&order);
+  return qopt_change_rows(b, &change, rows);
+}
+
+static bool is_computed_in_order(qopt_match *m) {
+  return can_unsort(qopt_value_arg(m, 0), qopt_value_arg(m, 1), qopt_value_arg(m, 2));
 }
 
 static MlirValue unsorted(qopt_match *m) {
-  MlirValue order = qopt_value_arg(m, 1);
-  qopt_row_change change = unsorting(&order);
-  return qopt_change_rows(&m->b, &change, qopt_value_arg(m, 0));
+  return unsort(&m->b, qopt_value_arg(m, 0), qopt_value_arg(m, 1));
+}
+
+/// If `gather` takes its rows by the inverse of an order, gives the scatter that makes the inverse.
+static MlirOperation inverse_behind(MlirOperation gather) {
+  MlirValue rows, inverse;
+  if (!match_taken_rows(qopt_result(gather), &rows, &inverse))
+    return QOPT_NO_OP;
+  MlirOperation scatter = qopt_produced_by(inverse, QOPT_OP_SCATTER);
+  bool inverts = qopt_present(scatter) && qopt_shape_of(inverse).rank == 1 &&
+                 qopt_count_of(inverse) == qopt_shape_of(rows).dims[0] &&
+                 qopt_present(qopt_produced_by(qopt_operand(scatter, 2), QOPT_OP_IOTA));
+  return inverts ? scatter : QOPT_NO_OP;
+}
+
+static bool restores_order(qopt_match *m) {
+  MlirOperation gather = qopt_op_arg(m, 0), scatter = inverse_behind(gather);
+  return qopt_present(scatter) &&
+         can_unsort(qopt_operand(gather, 0), qopt_operand(scatter, 1), qopt_operand(scatter, 0));
+}
+
+static MlirValue restored(qopt_match *m) {
+  MlirOperation gather = qopt_op_arg(m, 0);
+  return unsort(&m->b, qopt_operand(gather, 0), qopt_operand(inverse_behind(gather), 1));
 }
 
 // ---- Repeated rows ----
@@ -165,8 +194,10 @@ const qopt_patterns qopt_experts_patterns = {
     qopt_experts_pdl,
     (const qopt_native[]){{"ChoosesAMatrixForEachRow", chooses_a_matrix_for_each_row},
                           {"IsComputedInOrder", is_computed_in_order},
+                          {"RestoresOrder", restores_order},
                           {"HasRepeatedRows", has_repeated_rows},
                           {"Experts", .rewrite = experts},
                           {"Unsorted", .rewrite = unsorted},
+                          {"Restored", .rewrite = restored},
                           {"WithSharedRows", .rewrite = with_shared_rows},
                           {NULL}}};

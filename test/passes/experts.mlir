@@ -46,6 +46,30 @@ func.func @sorted_rows(%x: tensor<6x1xf32>, %w: tensor<4x1x1xf32>, %ids: tensor<
   return %back, %kept : tensor<6x1xf32>, tensor<6x1xf32>
 }
 
+// The first gather undoes the order. The second's indices are not its inverse.
+// CHECK-LABEL: @inverse_order(
+// CHECK:         "qopt.experts"
+// CHECK:         %[[Y:.+]] = "qopt.experts"
+// CHECK:         %[[Z:.+]] = "qopt.gather"
+// CHECK:         return %[[Y]], %[[Z]]
+func.func @inverse_order(%x: tensor<6x1xf32>, %w: tensor<4x1x1xf32>, %ids: tensor<6xi64>) -> (tensor<6x1xf32>, tensor<6x1xf32>) {
+  %order = "qopt.argsort"(%ids) {axis = 0} : (tensor<6xi64>) -> tensor<6xi64>
+  %sorted = "qopt.gather"(%ids, %order) {axis = 0} : (tensor<6xi64>, tensor<6xi64>) -> tensor<6xi64>
+  %choices = "qopt.reshape"(%sorted) : (tensor<6xi64>) -> tensor<6x1xi64>
+  %each = "qopt.reshape"(%order) : (tensor<6xi64>) -> tensor<6x1xi64>
+  %rows = "qopt.gather"(%x, %each) {axis = 0} : (tensor<6x1xf32>, tensor<6x1xi64>) -> tensor<6x1xf32>
+  %y = "qopt.experts"(%rows, %w, %choices) {operandSegmentSizes = array<i32: 1, 0, 0, 1, 0, 0, 1>}
+      : (tensor<6x1xf32>, tensor<4x1x1xf32>, tensor<6x1xi64>) -> tensor<6x1xf32>
+  %iota = "qopt.iota"() {axis = 0} : () -> tensor<6xi64>
+  %inverse = "qopt.scatter"(%ids, %order, %iota) {axis = 0} : (tensor<6xi64>, tensor<6xi64>, tensor<6xi64>) -> tensor<6xi64>
+  %inverse1 = "qopt.reshape"(%inverse) : (tensor<6xi64>) -> tensor<6x1xi64>
+  %back = "qopt.gather"(%y, %inverse1) {axis = 0} : (tensor<6x1xf32>, tensor<6x1xi64>) -> tensor<6x1xf32>
+  %other = "qopt.scatter"(%ids, %order, %ids) {axis = 0} : (tensor<6xi64>, tensor<6xi64>, tensor<6xi64>) -> tensor<6xi64>
+  %other1 = "qopt.reshape"(%other) : (tensor<6xi64>) -> tensor<6x1xi64>
+  %kept = "qopt.gather"(%y, %other1) {axis = 0} : (tensor<6x1xf32>, tensor<6x1xi64>) -> tensor<6x1xf32>
+  return %back, %kept : tensor<6x1xf32>, tensor<6x1xf32>
+}
+
 // The whole matrix is repeated, not each row.
 // CHECK-LABEL: @negative_tiled_rows(
 // CHECK:         "qopt.experts"{{.*}}tensor<6x1xi64>) -> tensor<6x5xf32>
