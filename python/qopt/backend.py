@@ -9,12 +9,12 @@ from typing import Any
 
 import torch
 from functorch.compile import aot_module_simplified, make_boxed_func
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule
 
 from qopt._errors import InvalidArgumentError, UnsupportedError
 from qopt._program import Options, Program
 from qopt._report import Report, merge
-from qopt._torch import one_hot, overlap, partition, private, public_route, sizes
+from qopt._torch import aot_writes, one_hot, overlap, private, public_route, sizes
 from qopt._torch.host import Host
 
 __all__ = ["backend"]
@@ -55,35 +55,6 @@ def _counting_writes(function: _Function, updated: Sequence[int]) -> _Function:
         return function(*arguments)
 
     return call if updated else function
-
-
-def _changes_strides(write: Node) -> bool:
-    """Whether a `copy_` has its source in another order than its target."""
-    orders = [sizes.memory_order(sizes.value_of(each)) for each in write.all_input_nodes]
-    return any(order != orders[0] for order in orders)
-
-
-def _note_writes(traced: GraphModule, writes: overlap.Writes) -> None:
-    metadata = private.aot_metadata()
-    nodes = traced.graph.find_nodes(op="placeholder")[len(metadata.tokens) :]
-    # A view of an input is made again from the result's offset, unless its shape is static.
-    viewed = {
-        it.base_idx
-        for it in metadata.output_info
-        if it.output_type == private.OutputType.alias_of_input
-    }
-    is_dynamic = bool(sizes.symbols_in(nodes))
-    has_offsets = any(map(partition.reads_storage, traced.graph.nodes))
-    for i, (node, info) in enumerate(zip(nodes, metadata.input_info, strict=False)):
-        origin = node.meta.get("desc")
-        if hasattr(origin, "base_of"):  # Merging inputs into their base can lose a write.
-            writes.obstacle = overlap.SHARED
-        if info.mutates_data and (position := getattr(origin, "idx", None)) is not None:
-            writes.inputs.add(position)
-            if has_offsets or (is_dynamic and i in viewed):
-                writes.whole.add(position)
-                if any(map(_changes_strides, filter(partition.is_mutation, node.users))):
-                    writes.obstacle = overlap.REORDERED
 
 
 def _on_fallback(is_strict: bool, reports: list[Report] | None) -> Callable[[str], None]:
@@ -177,14 +148,15 @@ def _compile(
 
     def inference(gm: GraphModule, example_inputs: Sequence[Any]) -> Any:
         metadata = private.aot_metadata()
-        _note_writes(gm, writes)
+        aot_writes.note(gm, writes)
         function = lower(gm, metadata.static_input_indices, is_guarded=True)
         if _has_same_interface(source, gm, metadata):
             direct.append(function)
         return make_boxed_func(function)
 
     def forward(gm: GraphModule, example_inputs: Sequence[Any]) -> Any:
-        _note_writes(gm, writes)
+        aot_writes.note(gm, writes)
+        aot_writes.save_old_values(gm)
         return make_boxed_func(lower(gm, (), is_guarded=True))
 
     def backward(gm: GraphModule, example_inputs: Sequence[Any]) -> Any:

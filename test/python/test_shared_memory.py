@@ -29,6 +29,21 @@ def test_a_view_of_an_input_that_is_written_through_its_transpose(fast):
     compare_all(fast(model, dynamic=True, strict=False)(x.clone()), model(x))
 
 
+def test_writes_to_inputs_with_and_without_gradients(fast, caplog):
+    def model(y, x):
+        return y.mul_(y), x[:1].clamp_(1, 1)
+
+    y, x = torch.full((2, 2), 3.0), torch.zeros(2, 2, requires_grad=True).clone()
+    fast(model, strict=False)(y, x)
+    assert (x.tolist(), y.tolist()) == ([[1, 1], [0, 0]], [[9, 9], [9, 9]])
+    assert "loses track" in caplog.text
+
+
+def test_a_chunk_of_an_updated_input_with_gradients(fast):
+    x = torch.zeros(4, requires_grad=True).clone()
+    assert fast(lambda x: x.add_(1).split(2)[1], strict=False)(x).data_ptr() == x[2:].data_ptr()
+
+
 def test_a_read_stays_before_a_write_that_pytorch_makes(fast):
     def model(x):
         before = x * 2

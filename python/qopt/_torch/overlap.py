@@ -21,6 +21,7 @@ from qopt._torch.sizes import extent, is_wrapper
 
 SHARED = "an input that the graph writes shares its memory with another input"
 REORDERED = "the graph writes an input, and tracing takes its elements to be in another order"
+WITH_GRADIENTS = "the graph writes an input that needs gradients, and tracing loses track of it"
 _REPEATED = "the graph writes an input whose elements share memory"
 _PARTIAL = "the graph writes an input that is a view, and tracing takes it for a whole tensor"
 _FEW_WEIGHTS = 32
