@@ -95,6 +95,8 @@ static MlirValue bincount(aten_node *n) {
   MlirValue x = flatten(n, integers(n, NULL)), weights = aten_optional(n, "weights");
   if (n->shape.rank != 1 || !qopt_dim_is_static(n->shape.dims[0]))
     aten_refuse(n, "its length depends on the values; give a minlength that is above them all");
+  if (qopt_present(weights) && !qopt_format_is_float(n->format)) // As PyTorch 2.11 traces it.
+    aten_refuse(n, "its sums of weights were traced as integers");
   weights = aten_expand(n, qopt_present(weights) ? aten_of(weights) : aten_of_int(1), n->format,
                         qopt_shape_of(x));
   return qopt_scatter_reduce(n->b, QOPT_SUM, qopt_splat(n->b, n->format, n->shape, 0), x, weights,

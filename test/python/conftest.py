@@ -2,17 +2,25 @@ import os
 import re
 import sys
 import weakref
+from importlib.metadata import version
 
 import pytest
+from packaging.version import Version
 
 os.environ["QOPT_CACHE_DIR"] = ""  # The user's cache stays as it is.
 
-# What PyTorch 2.11 itself cannot do, by a pattern of the error that it raises.
-LACKS_OF_2_11 = {
-    r"(?s)^KeyError: torch.float8_e8m0fnu|^SerializeError.*float8_e8m0fnu": "save E8M0 tensors",
-    r"_scaled_mm only supports per-tensor scaling": "scale rows in _scaled_mm on a CPU",
-    r"id\(\) with unsupported args": "make a custom recipe in compiled code",
-    r"Quantizer' object has no attribute 'descriptor'": "make a quantizer in compiled code",
+# What a package cannot do before a version, by a pattern of the error that results.
+LACKS = {
+    ("torch", "2.12"): {
+        r"(?s)^KeyError: torch.float8_e8m0fnu|^SerializeError.*float8_e8m0fnu": "save E8M0 tensors",
+        r"_scaled_mm only supports per-tensor scaling": "scale rows in _scaled_mm on a CPU",
+        r"id\(\) with unsupported args": "make a custom recipe in compiled code",
+        r"Quantizer' object has no attribute 'descriptor'": "make a quantizer in compiled code",
+        r"sums of weights were traced as integers": "trace bincount with weights",
+    },
+    ("transformers", "5.27"): {r"from_pretrained needs transformers": "serve from_pretrained"},
+    ("onnx", "1.24"): {r"No registered schema for operator 'Log1p'": "run Log1p"},
+    ("onnxruntime", "1.24"): {r"Could not find an implementation for Max": "run Max on bytes"},
 }
 
 
@@ -21,11 +29,15 @@ def pytest_runtest_call():
     try:
         return (yield)
     except Exception as error:
-        torch = sys.modules.get("torch")
-        for pattern, lack in LACKS_OF_2_11.items() if torch and torch.__version__ < "2.12" else ():
-            if re.search(pattern, f"{type(error).__name__}: {error}"):
-                pytest.skip(f"PyTorch 2.11 cannot {lack}")
+        text = f"{type(error).__name__}: {error}"
+        for (package, first), lacks in LACKS.items():
+            for pattern, lack in lacks.items():
+                if re.search(pattern, text) and Version(version(package)) < Version(first):
+                    pytest.skip(f"{package} {version(package)} cannot {lack}")
         raise
+
+
+pytest_runtest_setup = pytest_runtest_call
 
 
 def pytest_addoption(parser):

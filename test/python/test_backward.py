@@ -124,6 +124,7 @@ def test_explain_names_graph_breaks():
 
 
 @pytest.mark.filterwarnings("ignore:`gradient_checkpointing_enable`")
+@pytest.mark.skipif(torch.__version__ < "2.12", reason="it wraps a checkpoint's attention")
 def test_a_llama_step_leaves_only_attention():
     model, ids = qopt.convert_(tiny_llama().train()), torch.randint(64, (2, 16))
     model.gradient_checkpointing_enable()

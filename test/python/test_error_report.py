@@ -107,7 +107,9 @@ def test_pt2e_tensors_take_the_names_of_their_layers():
     x = torch.randn(1, 3, 12, 12)
     recipe = x86.X86InductorQuantizer()
     recipe.set_global(x86.get_default_x86_inductor_quantization_config())
-    observed = flow.prepare_pt2e(torch.export.export(original, (x,)).module(), recipe)
+    # In PyTorch 2.11, only a strict export records what the recipe looks for.
+    program = torch.export.export(original, (x,), strict=torch.__version__ < "2.12")
+    observed = flow.prepare_pt2e(program.module(), recipe)
     observed(x)
     tensors = qopt.error_report(flow.convert_pt2e(observed), x, original=original).to_dict()[
         "tensors"

@@ -4,9 +4,11 @@ import copy
 import ctypes
 import io
 import mmap
+from importlib.metadata import version
 
 import pytest
 import torch
+from packaging.version import Version
 from torch import nn
 
 import qopt
@@ -164,7 +166,9 @@ def test_the_forms_of_transformers_become_two_products(architecture, implementat
         gate_up = next(it for it in kernels if it["kind"] == "matmul")
         # gpt-oss indexes its biases by arithmetic of its own there, which keeps that kernel apart.
         is_apart = (architecture, implementation) == ("gpt_oss", "grouped_mm")
-        assert len(kernels) <= 4 and (is_apart or "math.exp" in gate_up["ops"])
+        is_old = Version(version("transformers")) < Version("5.27")
+        assert len(kernels) <= 4 + (is_apart and is_old)
+        assert is_apart or "math.exp" in gate_up["ops"]
         assert not any("on each call" in name for name in products(report))
     expected = layer(*inputs)
     tolerance = 8 * torch.finfo(dtype).eps * expected.abs().max()

@@ -191,6 +191,7 @@ def test_a_format_that_only_qopt_reads(tmp_path):
 
 
 def test_the_command(tmp_path):
+    pytest.importorskip("transformers", "5.27")
     plain = tiny(dtype=torch.float32)
     for each in (plain, word_tokenizer()):
         each.save_pretrained(tmp_path)

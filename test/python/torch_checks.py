@@ -1,6 +1,9 @@
 """Compares qopt with eager PyTorch, along each route that a graph can take."""
 
+import contextlib
+
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 import qopt
@@ -52,6 +55,20 @@ def compare_all(actual, expected, compare=assert_same_bits):
         compare(got, wanted, f"result {index}")
 
 
+class Saturating(TorchDispatchMode):
+    """Gives a PyTorch before 2.13 the later cast to E4M3. See numerics.md."""
+
+    def __torch_dispatch__(self, op, types, arguments=(), keywords=None):
+        if op is torch.ops.aten._to_copy.default and keywords.get("dtype") == torch.float8_e4m3fn:
+            arguments = [arguments[0].float().clamp(-448, 448)]
+        return op(*arguments, **keywords or {})
+
+
+def eagerly(model, inputs):
+    with Saturating() if torch.__version__ < "2.13" else contextlib.nullcontext():
+        return model(*inputs)
+
+
 @torch.no_grad()
 def check(model, inputs, route, options, compare=assert_same_bits):
     """Nothing may be left to PyTorch. The oracle of an export is its graph, run eagerly."""
@@ -59,7 +76,8 @@ def check(model, inputs, route, options, compare=assert_same_bits):
         compiled = torch.compile(
             model, backend="qopt", fullgraph=True, options={**options, "strict": True}
         )
-        compare_all(compiled(*inputs), model(*inputs), compare)
+        compare_all(compiled(*inputs), eagerly(model, inputs), compare)
     else:
         program = export(model, inputs, route)
-        compare_all(qopt.compile(program, **options)(*inputs), program.module()(*inputs), compare)
+        found = qopt.compile(program, **options)(*inputs)
+        compare_all(found, eagerly(program.module(), inputs), compare)

@@ -16,12 +16,11 @@ from qopt._torch import private, record
 from qopt._torch.experts.projection import QuantizedProjection
 from qopt._torch.training_experts import AutocastExperts, is_dense, is_experts
 
-_FIRST_PROJECTIONS = "gate_up_proj", "up_proj"
 _LAST_PROJECTION = "down_proj"
 
 
 def _first_projection(layer: nn.Module) -> str:
-    return _FIRST_PROJECTIONS[not getattr(layer, "has_gate", True)]
+    return "gate_up_proj" if getattr(layer, "has_gate", True) else "up_proj"
 
 
 def is_transposed(layer: nn.Module) -> bool:
