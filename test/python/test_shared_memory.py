@@ -42,6 +42,10 @@ def test_writes_to_inputs_with_and_without_gradients(fast, caplog):
 def test_a_chunk_of_an_updated_input_with_gradients(fast):
     x = torch.zeros(4, requires_grad=True).clone()
     assert fast(lambda x: x.add_(1).split(2)[1], strict=False)(x).data_ptr() == x[2:].data_ptr()
+    x = torch.ones(2, 2, requires_grad=True).clone()
+    assert (
+        fast(lambda x: x.view(-1).zero_().unbind()[0], strict=False)(x).data_ptr() == x.data_ptr()
+    )
 
 
 def test_a_read_stays_before_a_write_that_pytorch_makes(fast):

@@ -32,7 +32,7 @@ def _mishandles_new_values(traced: GraphModule, inputs: list[Node], metadata: An
         info.output_type == private.OutputType.non_alias
         and isinstance(result, Node)
         and partition.is_view(result)
-        and _base_of(result) in new_values
+        and _base_of(result) in map(_base_of, new_values)
         for info, result in zip(metadata.output_info, results[len(written) :], strict=False)
     )
 
