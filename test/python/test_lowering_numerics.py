@@ -107,6 +107,7 @@ def test_e8m0(build):
     x = around_boundaries()
     lines = [cast("%n", "%x", "f32", "f8E8M0FNU"), cast("%y", "%n", "f8E8M0FNU", "f32")]
     expected = torch.from_numpy(x).to(torch.float8_e8m0fnu).float().numpy()
+    expected[(abs(x) > 2.0**-127) & (abs(x) < 2.0**-126)] = 2.0**-126  # See numerics.md.
     assert_same(build("f32", lines, ["%y"])(x), expected, x, "e8m0")
 
 
