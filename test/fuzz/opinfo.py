@@ -112,6 +112,16 @@ def _leaves_ties_open(trial: Trial, sample: Any) -> bool:
     return orders and len(sample.input.unique()) < sample.input.numel()
 
 
+def _draws(trial: Trial, sample: Any) -> bool:
+    """A traced dropout draws other random numbers than an eager one."""
+    options = sample.kwargs
+    return (
+        trial.info.name in RANDOM
+        and options.get("training", True)
+        and 0 < options.get("p", 0.5) < 1
+    )
+
+
 def _samples(trial: Trial) -> list[Any]:
     """Those that eager accepts."""
     torch.manual_seed(0)
@@ -122,7 +132,7 @@ def _samples(trial: Trial) -> list[Any]:
             call([tree_map_only(torch.Tensor, _copy, arguments)])
         except Exception:
             continue
-        if not _leaves_ties_open(trial, sample):
+        if not _leaves_ties_open(trial, sample) and not _draws(trial, sample):
             kept.append(arguments)
     return kept
 

@@ -3,6 +3,7 @@
 #include "dialect/formulas.h"
 #include "dialect/library.h"
 #include "dialect/routing.h"
+#include "runtime/integers.h"
 #include "test/fuzz/generator.h"
 
 enum { MAX_PRODUCT_WORK = 1 << 21 }; ///< Multiplications, for the reference evaluator's sake.
@@ -30,7 +31,8 @@ static MlirValue new_matrix(generator *g, qopt_shape shape, qopt_format format) 
 /// [N, K], or [..., N, K] with the batch axes of `x`.
 static qopt_shape weight_shape(generator *g, MlirValue x, bool is_batched) {
   qopt_shape shape = qopt_shape_of(x);
-  int64_t most = MAX_PRODUCT_WORK / (actual(g, qopt_shape_count(shape)) + 1);
+  int64_t rows = actual(g, qopt_shape_span(shape, 0, shape.rank - 1)); // Empty rows have results.
+  int64_t most = MAX_PRODUCT_WORK / (qopt_max(actual(g, qopt_shape_count(shape)), rows) + 1);
   int64_t by_size = 8 * g->largest / (actual(g, qopt_last_dim(shape)) + 1) + 1;
   qopt_dim n = any_length(g, most < by_size ? most + 1 : by_size);
   if (!is_batched || shape.rank < 3)
