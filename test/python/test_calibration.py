@@ -7,10 +7,12 @@ import pytest
 import torch
 import transformers
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import qopt
 from bench import plain
 from checkpoint_support import tiny
+from qopt._torch.calibration.wide_products import in_float32
 
 FORMATS = "da8w4", "mxfp4", "nvfp4"
 
@@ -221,3 +223,18 @@ def test_a_decoders_effects_add_up_to_its_divergence():
     assert "not_ranked_by_effect" not in report
     total = sum(each["effect"] for each in report["tensors"])
     assert total == pytest.approx(divergence(wide, model, tokens), rel=0.3)
+
+
+def test_slow_products_run_in_f32():
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, arguments=(), keywords=None):
+            if op in (torch.ops.aten.mm.default, torch.ops.aten.addmm.default):
+                seen.append(arguments[0].dtype)
+            return op(*arguments, **keywords or {})
+
+    seen, layer, x = [], nn.Linear(64, 8).half(), torch.randn(4, 64).half().requires_grad_()
+    with Recorder(), in_float32():
+        y = layer(x)
+        y.sum().backward()
+    assert seen == [torch.float32] * 3 and x.grad.dtype == torch.float16
+    torch.testing.assert_close(y, layer(x))

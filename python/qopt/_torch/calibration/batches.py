@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from qopt._errors import InvalidArgumentError
+from qopt._torch.calibration.wide_products import in_float32
 
 _HINT = "an iterable of input_ids, of dicts of keyword inputs, or of tuples of inputs"
 
@@ -88,11 +89,12 @@ def blamed(index: int) -> Iterator[None]:
 
 @contextlib.contextmanager
 def evaluating(model: nn.Module) -> Iterator[None]:
-    """Turns dropout off for a while, and keeps running statistics as they are."""
+    """Turns dropout off for a while, keeps running statistics, and speeds up slow products."""
     modes = [(layer, layer.training) for layer in model.modules()]
     model.eval()
     try:
-        yield
+        with in_float32():
+            yield
     finally:
         for layer, was_training in modes:
             layer.training = was_training
