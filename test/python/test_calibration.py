@@ -225,6 +225,7 @@ def test_a_decoders_effects_add_up_to_its_divergence():
     assert total == pytest.approx(divergence(wide, model, tokens), rel=0.3)
 
 
+@torch.enable_grad()
 def test_slow_products_run_in_f32():
     class Recorder(TorchDispatchMode):
         def __torch_dispatch__(self, op, types, arguments=(), keywords=None):
