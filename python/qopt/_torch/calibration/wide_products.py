@@ -31,7 +31,7 @@ def _mode() -> Any:
     def widen(value: Any) -> Any:
         return value.float() if isinstance(value, Tensor) and value.dtype in slow else value
 
-    class InFloat32(private.TorchDispatchMode):  # type: ignore[misc,name-defined]
+    class InFloat32(private.TorchDispatchMode):  # type: ignore[misc]
         def __torch_dispatch__(
             self, op: Any, subclasses: Any, arguments: Any = (), keywords: Any = None
         ) -> Any:
