@@ -370,3 +370,13 @@ def test_stored_training_layers_and_quantizers(stored):
     with qopt.autocast(recipe=recipe.DelayedScaling(amax_history_len=4)):
         assert_same_bits(fresh(case["x"]), case["model"](case["x"]))
     assert stored["quantizer"] == qopt.IntQuantizer(4, 32)
+
+
+def test_only_layers_that_could_be_skipped_have_hooks():
+    from autocast_support import tiny_llama
+
+    for extra, has_hooks in (nn.Identity(), False), (encoder(), True):
+        model = tiny_llama()
+        model.extra = extra
+        qopt.quantize_(model, "int8")
+        assert any(each._forward_pre_hooks for each in model.modules()) == has_hooks

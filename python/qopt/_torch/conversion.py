@@ -17,6 +17,7 @@ from qopt._torch.calibration.request import Request
 from qopt._torch.checkpoints import kept, saving
 from qopt._torch.experts import quantizing as experts
 from qopt._torch.inference import QuantizedLayer, QuantizedLinear, quantized_embedding_class
+from qopt._torch.layer import drop_needless_hooks
 from qopt._torch.linear import AutocastLayer, Linear
 from qopt._torch.quantized import WIDE_DTYPES, QuantizedTensor, Quantizer
 from qopt._torch.selection import Filter, Selection, is_conv1d, matrix_of
@@ -216,6 +217,7 @@ def quantize_layers(
         for each in progress.each(stacks, "quantizing experts"):
             installer.add(each, experts.rounded_plainly(each, entry))
     selection.layers |= mixtures
+    drop_needless_hooks(model)
     return selection
 
 

@@ -27,6 +27,18 @@ class AlwaysCalled(nn.Module):
         self._add_hook()  # Pickles from qopt 0.1.0 lack it.
 
 
+def drop_needless_hooks(model: nn.Module) -> None:
+    """Dynamo guards each hook, which costs a small decoder 5% of a token.
+
+    Only a whole model of transformers' shows that its layers are not in an encoder layer.
+    """
+    layers = [*model.modules()]
+    has_fast_path = any(isinstance(each, nn.TransformerEncoderLayer) for each in layers)
+    if hasattr(model, "save_pretrained") and not has_fast_path:
+        for each in layers:
+            private.forward_pre_hooks(each).pop(_HOOK_KEY, None)
+
+
 def under_torch_autocast(x: Tensor, *others: Tensor | None) -> list[Any]:
     """The operands in the dtype that torch.autocast, if it is on, gives those of a linear."""
     if x.is_meta or not torch.is_autocast_enabled(x.device.type):
