@@ -6,26 +6,44 @@ Calibration reads other chapters.
 
 import argparse
 import copy
+import functools
 import random
+import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
 from torch import Tensor, nn
 
 import qopt
-from bench import stored
+from bench import page, stored
+from bench.peers import llama
 from bench.table import commit
 from examples.generate import MODEL
+from qopt._torch.calibration.wide_products import in_float32
 
 TESTED = "objects", "execmodel", "types", "specialnames"
 CALIBRATING = "compound", "import", "formatstrings", "debugger"
 PASSAGES, TOKENS = 16, 512
-FOUR_BITS = "da8w4", "mxfp4", "nvfp4"
 BUDGET, DRAWS = 5.5, 5
+LLAMA_TYPES = {"llama.cpp Q4_0": "q4_0", "llama.cpp Q8_0": "q8_0"}
+RULES: dict[str, Callable[[Tensor], Tensor]] = {
+    "da8w4, amax / 7.5": lambda largest: largest.abs() / 7.5,
+    "da8w4, Q4_0's rule": lambda largest: largest / -8,
+}
+CASES = [
+    *("bf16", "int8", "fp8", "mxfp8", *RULES),
+    *(each + how for each in ("da8w4", "mxfp4", "nvfp4") for how in ("", ", calibrated")),
+    *LLAMA_TYPES,
+]
+
+Predictor = Callable[[Tensor], Tensor]
+"""From a passage, the logarithm of each next token's chance at each position."""
 
 
 def passages(name: str, chapters: Sequence[str]) -> Tensor:
@@ -40,54 +58,75 @@ def wide(name: str) -> Any:
 
 def log_chances(model: Any, passage: Tensor) -> Tensor:
     """One layer at a time, which has the same kernels and needs no compiling."""
-    logits: Tensor = type(model).forward(model, passage, use_cache=False).logits
+    with in_float32():
+        logits: Tensor = type(model).forward(model, passage, use_cache=False).logits
     return logits[0].float().log_softmax(-1)
 
 
-def perplexity(model: Any, text: Tensor) -> float:
-    losses = [nn.functional.nll_loss(log_chances(model, it)[:-1], it[0, 1:]) for it in text]
+def perplexity(model: nn.Module | Predictor, text: Tensor) -> float:
+    predict = functools.partial(log_chances, model) if isinstance(model, nn.Module) else model
+    losses = [nn.functional.nll_loss(predict(it)[:-1], it[0, 1:]) for it in text]
     return torch.stack(losses).mean().exp().item()
 
 
-def in_q4_0(name: str) -> Any:
-    """ggml's rule, in the layers of da8w4. Its scales are f16, which takes the same room."""
+def write_gguf(folder: Path, name: str, layer_type: str) -> Path:
+    """The output layer and the embedding have 8 bits, as they have in qopt."""
+    llama.write_llama(folder / "model.gguf", wide(name), "q8_0", layer_type)
+    return folder / "model.gguf"
+
+
+def in_llama_cpp(name: str, layer_type: str) -> Predictor:
+    with tempfile.TemporaryDirectory() as folder:
+        read = llama.reader(write_gguf(Path(folder), name, layer_type), TOKENS, has_all_logits=True)
+    shape = TOKENS, transformers.AutoConfig.from_pretrained(name).vocab_size
+
+    def predict(passage: Tensor) -> Tensor:
+        logits = np.ctypeslib.as_array(read(passage[0].tolist(), 0, TOKENS), shape)
+        return torch.from_numpy(logits).log_softmax(-1)
+
+    return predict
+
+
+def by_rule(name: str, rule: Callable[[Tensor], Tensor]) -> Any:
+    """`rule` gives a group's scale from its largest weight. The layers are those of da8w4."""
     model, source = qopt.from_pretrained(name, quantize="da8w4"), wide(name).state_dict()
     for key, codes in model.named_buffers():
         if not key.endswith("_data") or codes.dtype != torch.uint8:
             continue
-        path, _, field = key.rpartition(".")
-        weight = source[f"{path}.{field.removesuffix('_data')}"]
+        layer = key.rpartition(".")[0]
+        weight = source[layer if layer in source else f"{layer}.weight"]  # Experts have no suffix.
         groups = weight.float().unflatten(-1, (-1, 32))
-        scales = groups.gather(-1, groups.abs().argmax(-1, keepdim=True)) / -8
-        nibbles = ((groups / scales).nan_to_num() + 8.5).clamp(max=15).to(torch.uint8) ^ 8
+        scales = model.get_buffer(key.removesuffix("data") + "scales")
+        scales.copy_(rule(groups.gather(-1, groups.abs().argmax(-1, keepdim=True))).view_as(scales))
+        steps = groups / scales.view(*groups.shape[:-1], 1)
+        nibbles = (steps.nan_to_num() + 8.5).clamp(0, 15).to(torch.uint8) ^ 8
         codes.copy_((nibbles[..., ::2] | nibbles[..., 1::2] << 4).view_as(codes))
-        ours = model.get_buffer(key.removesuffix("data") + "scales")
-        ours.copy_(scales.view_as(ours))  # An eighth of a bf16 is exact in bf16 too.
     return model
 
 
-def contenders(name: str, formats: Sequence[str]) -> Iterator[tuple[str, Any]]:
-    yield "bf16", wide(name)
-    yield "da8w4 with Q4_0's weights", in_q4_0(name)
-    for each in formats:
-        yield each, qopt.from_pretrained(name, quantize=each)
-        if each in FOUR_BITS:
-            start, batches = time.perf_counter(), passages(name, CALIBRATING)
-            model = qopt.from_pretrained(name, quantize=each, calibration=batches)
-            print(f"calibrating {each} took {time.perf_counter() - start:.0f} s")
-            yield f"{each}, calibrated", model
+def contender(name: str, case: str) -> Any:
+    if case in LLAMA_TYPES:
+        return in_llama_cpp(name, LLAMA_TYPES[case])
+    if case in RULES:
+        return by_rule(name, RULES[case])
+    if case == "bf16":
+        return wide(name)
+    preset, _, is_calibrated = case.partition(", ")
+    batches = passages(name, CALIBRATING) if is_calibrated else None
+    return qopt.from_pretrained(name, quantize=preset, calibration=batches)
 
 
 def compare_formats(arguments: argparse.Namespace) -> None:
-    text, rows = passages(arguments.model, TESTED), []
-    for label, model in contenders(arguments.model, arguments.format or FOUR_BITS):
-        found = perplexity(model, text)
-        print(f"{label}: {found:.2f}", flush=True)
-        case = f"{arguments.model.rpartition('/')[2]}: {label}"
-        place = {"Case": case, "M": "", "Machine": arguments.store, "Commit": commit()}
-        rows.append(place | {"Perplexity": f"{found:.2f}"})
-    if arguments.store:
-        stored.store("quality", rows)
+    text = passages(arguments.model, TESTED)
+    for case in arguments.case or CASES:
+        start, model = time.perf_counter(), contender(arguments.model, case)
+        seconds, found = time.perf_counter() - start, perplexity(model, text)
+        print(f"{case}: {found:.2f}, and made in {seconds:.0f} s", flush=True)
+        if arguments.store:
+            label = f"{arguments.model.rpartition('/')[2]}: {case}"
+            place = {"Case": label, "M": "", "Machine": arguments.store, "Commit": commit()}
+            stored.store("quality", [place | {"Perplexity": f"{found:.2f}"}])
+            page.write()
 
 
 def compare_budgets(arguments: argparse.Namespace) -> None:
@@ -146,7 +185,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.quality")
     parser.add_argument("check", choices=checks)
     parser.add_argument("--model", default=MODEL, help="a name on Hugging Face, or a folder")
-    parser.add_argument("--format", action="append", help="may be repeated; by default, 4 bits")
+    parser.add_argument("-k", "--case", action="append", choices=CASES, help="all by default")
     parser.add_argument("--store", metavar="MACHINE", help="publish the formats' perplexities")
     arguments = parser.parse_args()
     transformers.logging.disable_progress_bar()
