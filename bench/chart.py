@@ -41,8 +41,8 @@ def speedups() -> Figure:
 
 def tradeoff() -> Figure:
     """Calibration changes no kernel, so both points of a format have one speed."""
-    cases = (row | {"Case": row["Case"].split(": ")} for row in stored.read("quality"))
-    quality = {row["Case"][1]: float(row["Perplexity"]) for row in cases if MODEL in row["Case"]}
+    rows = (row for row in stored.read("quality") if row["Case"].startswith(MODEL))
+    quality = {row["Case"].split(": ")[1]: float(row["Perplexity"]) for row in rows}
     figure = Figure((7, 4.5), layout="constrained")
     axes = figure.add_subplot(title=f"{MODEL} on two cores of a {TRADEOFF_MACHINE}")
     axes.axhline(quality["bf16"], color=TIED, linestyle=":", label="unquantized")

@@ -41,6 +41,7 @@ def ready(pair, monkeypatch):
     def refuse(*_):
         raise AssertionError("it compiles again")
 
+    pair[0](TOKENS)  # An earlier test may have called qopt.clear_weight_cache().
     monkeypatch.setattr(Program, "finish", refuse)
     return pair
 
