@@ -3,6 +3,7 @@
 
 #include "dialect/quantized.h"
 #include "dialect/reference.h"
+#include "dialect/window.h"
 
 /// One op being evaluated. `result` is allocated and zeroed.
 typedef struct qopt_evaluation {
@@ -19,6 +20,10 @@ qopt_status qopt_evaluate_view(const qopt_evaluation *e);
 qopt_status qopt_evaluate_reduce(const qopt_evaluation *e);
 qopt_status qopt_evaluate_quantizer(const qopt_evaluation *e);
 qopt_status qopt_evaluate_product(const qopt_evaluation *e);
+/// The pixel of the input that one tap brings to a pixel of the result, or -1 if there is none.
+int64_t qopt_pixel_under(const qopt_evaluation *e, const qopt_window *window, int64_t pixel,
+                         int64_t tap);
+
 qopt_status qopt_evaluate_conv(const qopt_evaluation *e);
 qopt_status qopt_evaluate_pool(const qopt_evaluation *e);
 qopt_status qopt_evaluate_attention(const qopt_evaluation *e);

@@ -6,22 +6,24 @@
 #include <math.h>
 #include <stdlib.h>
 
-/// The pixel of the input under one tap of a result pixel's window; -1 in the padding.
-static int64_t pixel_under(const qopt_evaluation *e, const qopt_window *window, int64_t pixel,
-                           int64_t tap) {
-  int64_t found = 0, stride = 1;
+int64_t qopt_pixel_under(const qopt_evaluation *e, const qopt_window *window, int64_t pixel,
+                         int64_t tap) {
+  int64_t source = 0, stride = 1;
   for (int i = window->rank - 1; i >= 0; i--) {
     struct qopt_window_axis axis = window->axes[i];
-    int64_t places = e->result->shape.dims[i + 1], length = e->operands[0].shape.dims[i + 1];
-    int64_t at = pixel % places * axis.stride + tap % axis.size * axis.dilation - axis.before;
+    int64_t length = e->operands[0].shape.dims[i + 1], places = e->result->shape.dims[i + 1];
+    int64_t shift = tap % axis.size * axis.dilation - axis.before, at = pixel % places;
+    if (window->is_transposed && (at - shift) % axis.stride != 0)
+      return -1;
+    at = window->is_transposed ? (at - shift) / axis.stride : at * axis.stride + shift;
     if (at < 0 || at >= length)
       return -1;
-    found += at * stride;
+    source += at * stride;
     stride *= length;
     pixel /= places;
     tap /= axis.size;
   }
-  return found + pixel * stride;
+  return source + pixel * stride;
 }
 
 /// The caller frees them.
@@ -44,7 +46,7 @@ qopt_status qopt_evaluate_conv(const qopt_evaluation *e) {
     int64_t filter = at % filters, first = filter / (filters / groups) * depth;
     double sum = 0, magnitude = 0;
     for (int64_t tap = 0; tap < taps; tap++) {
-      int64_t pixel = pixel_under(e, &window, at / filters, tap);
+      int64_t pixel = qopt_pixel_under(e, &window, at / filters, tap);
       for (int64_t i = 0; i < depth; i++) {
         double term = (pixel < 0 ? 0 : x[pixel * channels + first + i]) *
                       w[(filter * taps + tap) * depth + i];
@@ -67,7 +69,7 @@ qopt_status qopt_evaluate_pool(const qopt_evaluation *e) {
   for (int64_t at = 0; at < e->result->count; at++) {
     double total = sums ? 0 : qopt_lowest_number(e->result->format);
     for (int64_t tap = 0; tap < qopt_window_taps(window); tap++) {
-      int64_t pixel = pixel_under(e, &window, at / channels, tap);
+      int64_t pixel = qopt_pixel_under(e, &window, at / channels, tap);
       if (pixel < 0)
         continue;
       double x = qopt_array_get(&e->operands[0], pixel * channels + at % channels);

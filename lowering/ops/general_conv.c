@@ -19,27 +19,6 @@ static bool verify(MlirOperation op) {
   return qopt_expect_shape(op, "result", qopt_result(op), shape);
 }
 
-/// The pixel of the input that one tap brings to a pixel of the result, or -1 if there is none.
-static int64_t source_of(const qopt_evaluation *e, const qopt_window *window, int64_t pixel,
-                         int64_t tap) {
-  int64_t source = 0, stride = 1;
-  for (int i = window->rank - 1; i >= 0; i--) {
-    struct qopt_window_axis axis = window->axes[i];
-    int64_t length = e->operands[0].shape.dims[i + 1], places = e->result->shape.dims[i + 1];
-    int64_t shift = tap % axis.size * axis.dilation - axis.before, at = pixel % places;
-    if (window->is_transposed && (at - shift) % axis.stride != 0)
-      return -1;
-    at = window->is_transposed ? (at - shift) / axis.stride : at * axis.stride + shift;
-    if (at < 0 || at >= length)
-      return -1;
-    source += at * stride;
-    stride *= length;
-    pixel /= places;
-    tap /= axis.size;
-  }
-  return source + pixel * stride;
-}
-
 static qopt_status evaluate(const qopt_evaluation *e) {
   const qopt_array *x = &e->operands[0], *weight = &e->operands[1];
   qopt_window window = qopt_window_of(e->op);
@@ -49,7 +28,7 @@ static qopt_status evaluate(const qopt_evaluation *e) {
     int64_t filter = at % filters, first = filter / (filters / (channels / depth)) * depth;
     double sum = 0;
     for (int64_t tap = 0; tap < taps; tap++) {
-      int64_t pixel = source_of(e, &window, at / filters, tap);
+      int64_t pixel = qopt_pixel_under(e, &window, at / filters, tap);
       for (int64_t i = 0; pixel >= 0 && i < depth; i++) {
         double term = qopt_array_get(x, pixel * channels + first + i) *
                       qopt_array_get(weight, (filter * taps + tap) * depth + i);
