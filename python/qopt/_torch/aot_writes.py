@@ -19,10 +19,11 @@ def _base_of(node: Node) -> Node:
 
 
 def _mishandles_new_values(traced: GraphModule, inputs: list[Node], metadata: Any) -> bool:
-    """An input with gradients is written afterwards, from one of the graph's first results.
+    """Whether AOTAutograd would get a write to an input with gradients wrong.
 
-    That result can be another input by mistake. And a part of it that `split` has made is returned
-    as it is, and so is no view of the input.
+    AOTAutograd writes such an input after the call, from one of the graph's first results. It can
+    take another input for that result. It also returns a `split` of that result as a tensor of its
+    own, where eager gives a view of the input.
     """
     results: Any = traced.graph.output_node().args[0]
     written, results = metadata.mutated_inp_runtime_indices, results[len(metadata.tokens) :]
@@ -38,6 +39,7 @@ def _mishandles_new_values(traced: GraphModule, inputs: list[Node], metadata: An
 
 
 def note(traced: GraphModule, writes: overlap.Writes) -> None:
+    """Records in `writes` which inputs `traced` updates, and why it must not run, if so."""
     metadata = private.aot_metadata()
     nodes = traced.graph.find_nodes(op="placeholder")[len(metadata.tokens) :]
     if _mishandles_new_values(traced, nodes, metadata):
@@ -63,7 +65,10 @@ def note(traced: GraphModule, writes: overlap.Writes) -> None:
 
 
 def save_old_values(forward: GraphModule) -> None:
-    """PyTorch 2.11 saves a layer's state itself for a checkpoint, although the graph updates it."""
+    """Has `forward` save a copy of each input that it both updates and saves for the backward pass.
+
+    Under a checkpoint, PyTorch 2.11 would save the updated tensor, such as a layer's scales.
+    """
     graph, output = forward.graph, forward.graph.output_node()
     written = {node.all_input_nodes[0] for node in filter(partition.is_mutation, graph.nodes)}
     given: Any = output.args[0]

@@ -28,9 +28,10 @@ class AlwaysCalled(nn.Module):
 
 
 def drop_needless_hooks(model: nn.Module) -> None:
-    """Dynamo guards each hook, which costs a small decoder 5% of a token.
+    """Removes AlwaysCalled's hooks from a transformers model without nn.TransformerEncoderLayer.
 
-    Only a whole model of transformers' shows that its layers are not in an encoder layer.
+    Dynamo checks each hook at every call. Other modules keep theirs, since they may be a part of
+    such a layer.
     """
     layers = [*model.modules()]
     has_fast_path = any(isinstance(each, nn.TransformerEncoderLayer) for each in layers)
