@@ -87,15 +87,6 @@ INLINE void fetch_row(f32v *to, const matrix *m, const char *from, int64_t colum
     to[whole][i % LANES] = (qopt_value_at(m->codec, from, i) - m->zero_point) * m->scale;
 }
 
-/// The tile's rows of `m`, then rows of zeros up to `padded`.
-static void fetch_tile(f32v *to, const matrix *m, const tile *t, int64_t padded) {
-  const matrix local = *m;
-  for (int64_t i = 0; i < t->count; i++)
-    fetch_row(to + i * local.vectors, &local, local.data + (t->first + i) * local.row_bytes,
-              local.columns);
-  memset(to + t->count * m->vectors, 0, (padded - t->count) * m->vectors * sizeof *to);
-}
-
 /// The mask's numbers for one row of the tile.
 static void fetch_bias(f32v *to, const block *b, const tile *t, int row, int count) {
   fetch_row(to, &b->mask, b->mask_rows[row] + t->first * (b->mask.codec->bits / 8), count);

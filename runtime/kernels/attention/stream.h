@@ -3,14 +3,31 @@
 
 #include "runtime/kernels/attention/block.h"
 
-enum { CACHE_LINE = 64 };
+enum {
+  CACHE_LINE = 64,
+  VALUES_TOGETHER = 16, ///< So few rows of values stay in L1 while every query meets them.
+};
 
-/// A cache that was last read a whole model ago comes from memory.
-static void prefetch_rows(const matrix *m, int64_t first, int64_t count) {
-  int64_t bytes = m->columns * m->codec->bits / 8;
-  for (int64_t row = first; row < first + count; row++)
-    for (int64_t at = 0; at < bytes; at += CACHE_LINE)
-      __builtin_prefetch(m->data + row * m->row_bytes + at);
+/// Rows of keys or values that are needed next. A cache that was last read a whole model ago comes
+/// from memory, so each row that is fetched asks for one of these.
+typedef struct rows_ahead {
+  const matrix *of;
+  int64_t first, count;
+} rows_ahead;
+
+/// Fetches `count` of the tile's rows from `begin` on. Those past its end are zeros.
+static void fetch_rows(f32v *to, const matrix *m, const tile *t, int begin, int count,
+                       rows_ahead ahead) {
+  const matrix local = *m;
+  const int64_t ahead_bytes = ahead.of->columns * ahead.of->codec->bits / 8;
+  const int64_t end = qopt_min(begin + count, t->count);
+  for (int64_t row = begin; row < end; row++, to += local.vectors) {
+    for (int64_t at = 0; row < ahead.count && at < ahead_bytes; at += CACHE_LINE)
+      __builtin_prefetch(ahead.of->data + (ahead.first + row) * ahead.of->row_bytes + at, 0, 2);
+    fetch_row(to, &local, local.data + (t->first + row) * local.row_bytes, local.columns);
+  }
+  if (end < begin + count)
+    memset(to, 0, (begin + count - end) * local.vectors * sizeof *to);
 }
 
 /// One query against LANES keys.
@@ -23,6 +40,15 @@ INLINE f32v score_keys(const f32v *query, const f32v *keys, int64_t vectors) {
   return sums_of_lanes(sums);
 }
 
+static void score_rows(const block *b, const tile *t, f32v scores[][TILE_VECTORS]) {
+  const int64_t vectors = b->key.vectors;
+  for (int first = 0; first < t->count; first += LANES) {
+    fetch_rows(b->keys, &b->key, t, first, LANES, (rows_ahead){&b->value, t->first, t->count});
+    for (int row = 0; row < b->rows; row++)
+      scores[row][first / LANES] = score_keys(b->queries + row * vectors, b->keys, vectors);
+  }
+}
+
 /// Turns the row's scores into weights, and returns by what its old sums shrink.
 static f32v weigh_row(const block *b, const tile *t, int row, softmax *s, f32v *weights) {
   int vectors = (int)qopt_ceil_div(t->count, LANES);
@@ -30,9 +56,7 @@ static f32v weigh_row(const block *b, const tile *t, int row, softmax *s, f32v *
   if (t->has_bias)
     fetch_bias(bias, b, t, row, t->count);
   for (int64_t i = 0; i < vectors; i++) {
-    f32v scores = score_keys(b->queries + row * b->key.vectors,
-                             b->keys + i * LANES * b->key.vectors, b->key.vectors);
-    scores = scores * (float)b->call->scale + (t->has_bias ? bias[i] : (f32v){0});
+    f32v scores = weights[i] * (float)b->call->scale + (t->has_bias ? bias[i] : (f32v){0});
     u32v is_visible = splat((uint32_t)(t->visible[row] >> i * LANES)) >> (u32v){LANE_NUMBERS} & 1;
     weights[i] = choose_float(is_visible != 0, scores, splat_float(-INFINITY));
     peak = larger(weights[i], peak);
@@ -42,21 +66,42 @@ static f32v weigh_row(const block *b, const tile *t, int row, softmax *s, f32v *
     weights[i] = exponential(weights[i] - shift);
     s->total += weights[i];
   }
+  for (int i = vectors; i < TILE_VECTORS; i++)
+    weights[i] = (f32v){0};
   return shrink;
 }
 
-static void add_values(const block *b, const tile *t, const float *weights, f32v shrink,
-                       f32v *sums) {
-  enum { CHAINS = 4 };
-  int64_t vectors = b->value.vectors;
-  for (int64_t d = 0; d < vectors; d++) {
-    f32v chains[CHAINS] = {sums[d] * shrink};
-    for (int key = 0; key < t->count; key += CHAINS)
+/// Adds `width` vectors of each fetched value. Odd keys have sums of their own, to hide latency.
+INLINE void add_value_columns(int width, const float *weights, const f32v *values, int64_t vectors,
+                              f32v *sums) {
+  f32v chains[2][4] = {0};
+  NO_UNROLL
+  for (int key = 0; key < VALUES_TOGETHER; key += 2) {
+    UNROLL
+    for (int odd = 0; odd < 2; odd++, values += vectors) {
       UNROLL
-    for (int i = 0; i < CHAINS; i++)
-      chains[i] = multiply_add(splat_float(weights[key + i]), b->values[(key + i) * vectors + d],
-                               chains[i]);
-    sums[d] = (chains[0] + chains[1]) + (chains[2] + chains[3]);
+      for (int d = 0; d < width; d++)
+        chains[odd][d] = multiply_add(splat_float(weights[key + odd]), values[d], chains[odd][d]);
+    }
+  }
+  UNROLL
+  for (int d = 0; d < width; d++)
+    sums[d] += chains[0][d] + chains[1][d];
+}
+
+static void add_values(const block *b, const tile *t, f32v weights[][TILE_VECTORS], f32v *sums) {
+  const int64_t vectors = b->value.vectors, next = t->first + TILE_KEYS;
+  const rows_ahead next_keys = {&b->key, next, t->count == TILE_KEYS ? b->call->keys - next : 0};
+  for (int first = 0; first < t->count; first += VALUES_TOGETHER) {
+    fetch_rows(b->values, &b->value, t, first, VALUES_TOGETHER, next_keys);
+    for (int row = 0; row < b->rows; row++) {
+      const float *own = (const float *)weights[row] + first;
+      int64_t d = 0;
+      for (; d + 4 <= vectors; d += 4)
+        add_value_columns(4, own, b->values + d, vectors, sums + row * vectors + d);
+      for (; d < vectors; d++)
+        add_value_columns(1, own, b->values + d, vectors, sums + row * vectors + d);
+    }
   }
 }
 
@@ -73,21 +118,14 @@ static bool weigh_keys(const block *b, softmax *states, f32v *sums) {
   memset(sums, 0, b->rows * b->value.vectors * sizeof(f32v));
 
   do {
-    int64_t padded = qopt_round_up(t.count, LANES), next = t.first + TILE_KEYS;
-    if (t.first == b->first_key)
-      prefetch_rows(&b->value, t.first, t.count);
-    fetch_tile(b->keys, &b->key, &t, padded);
-    fetch_tile(b->values, &b->value, &t, padded);
-    int64_t ahead = t.count == TILE_KEYS ? qopt_min(TILE_KEYS, b->call->keys - next) : 0;
-    int64_t share = qopt_ceil_div(ahead, b->rows);
+    f32v weights[QOPT_MAX_STREAM_QUERIES][TILE_VECTORS];
+    score_rows(b, &t, weights);
     for (int row = 0; row < b->rows; row++) {
-      int64_t count = qopt_min(share, ahead - row * share);
-      f32v weights[TILE_VECTORS];
-      prefetch_rows(&b->key, next + row * share, count);
-      f32v shrink = weigh_row(b, &t, row, &states[row], weights);
-      prefetch_rows(&b->value, next + row * share, count);
-      add_values(b, &t, (const float *)weights, shrink, sums + row * b->value.vectors);
+      f32v shrink = weigh_row(b, &t, row, &states[row], weights[row]);
+      for (int64_t d = 0; d < b->value.vectors; d++)
+        sums[row * b->value.vectors + d] *= shrink;
     }
+    add_values(b, &t, weights, sums);
   } while (next_tile(b, &t));
   return true;
 }
