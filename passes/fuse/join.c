@@ -46,6 +46,13 @@ qopt_dim fuse_rows_as_epilogue(const clusterer *c, qopt_dim rows, MlirValue prod
   return qopt_dim_divides(coarsest, rows) ? coarsest : 0;
 }
 
+/// Whether the op's result is smaller than the linear's only because it reads a part of that, as
+/// the negation in a rotary embedding does.
+static bool only_takes_part(MlirOperation op, MlirValue linear) {
+  return qopt_num_operands(op) == 1 && qopt_count_of(qopt_result(op)) != qopt_count_of(linear) &&
+         fuse_bytes_of(qopt_result(op)) >= fuse_bytes_of(qopt_operand(op, 0));
+}
+
 /// A kernel that needs whole rows cannot be an epilogue. It is better that an epilogue of its own
 /// narrows the linear's result, than that all of it goes through memory.
 static bool is_better_as_epilogue(clusterer *c, MlirOperation op, qopt_dim rows) {
@@ -53,7 +60,7 @@ static bool is_better_as_epilogue(clusterer *c, MlirOperation op, qopt_dim rows)
   return qopt_present(n->linear) && !n->follows_reduce &&
          qopt_class(op) == QOPT_CLASS_ELEMENTWISE &&
          fuse_bytes_of(qopt_result(op)) < fuse_bytes_of(n->linear) &&
-         !fuse_rows_as_epilogue(c, rows, n->linear) &&
+         !only_takes_part(op, n->linear) && !fuse_rows_as_epilogue(c, rows, n->linear) &&
          fuse_rows_as_epilogue(c, qopt_count_of(qopt_result(op)), n->linear);
 }
 

@@ -79,6 +79,24 @@ func.func @negative_whole_rows(%x: tensor<4x8xf32>, %w: tensor<128x8xf32>) -> te
   return %y : tensor<4x1xf32>
 }
 
+// The cast narrows the product, and is its epilogue. The negation narrows nothing.
+// CHECK-LABEL: @rotation_is_one_kernel(
+// CHECK-NEXT:    qopt.linear
+// CHECK-NEXT:    call {{.*}} -> tensor<4x128xbf16>
+// CHECK-NEXT:    call
+// CHECK-NEXT:    return
+func.func @rotation_is_one_kernel(%x: tensor<4x8xf32>, %w: tensor<128x8xf32>) -> tensor<4x128xbf16> {
+  %p = "qopt.linear"(%x, %w) {operandSegmentSizes = array<i32: 1, 0, 0, 1, 0, 0>}
+      : (tensor<4x8xf32>, tensor<128x8xf32>) -> tensor<4x128xf32>
+  %y = "qopt.cast"(%p) : (tensor<4x128xf32>) -> tensor<4x128xbf16>
+  %low = "qopt.slice"(%y) {axis = 1, start = 0} : (tensor<4x128xbf16>) -> tensor<4x64xbf16>
+  %high = "qopt.slice"(%y) {axis = 1, start = 64} : (tensor<4x128xbf16>) -> tensor<4x64xbf16>
+  %negated = arith.negf %high : tensor<4x64xbf16>
+  %turned = tensor.concat dim(1) %negated, %low : (tensor<4x64xbf16>, tensor<4x64xbf16>) -> tensor<4x128xbf16>
+  %sum = arith.addf %y, %turned : tensor<4x128xbf16>
+  return %sum : tensor<4x128xbf16>
+}
+
 // CHECK-LABEL: @second_product_waits_as_codes(
 // CHECK-NEXT:    qopt.linear
 // CHECK-NEXT:    call {{.*}} -> tensor<4x64xi8>
