@@ -264,6 +264,21 @@ static void integer_sums_do_not_saturate(void **state) {
   }
 }
 
+/// Extremes take turns in runs of each length, so some rows pull a lane's two 16-bit sums apart.
+static void short_sums_hold_opposite_extremes(void **state) {
+  (void)state;
+  const int codes[] = {-128, 127}, weights[] = {-8, 7};
+  problem p = problem_create(int8_rows, int4_groups, 12, 12, 64, 0);
+  for (int64_t row = 0; row < 12; row++)
+    for (int64_t k = 0; k < 64; k++) {
+      int64_t choice = ((k % 32 >> row / 2) + row) % 2;
+      set_value(&p.a, row, k, codes[choice]);
+      set_value(&p.w, row, k, weights[choice]);
+    }
+  check(&p);
+  problem_destroy(&p);
+}
+
 /// Rows lie near their zero points, but for codes whose difference just fits a byte or just does
 /// not.
 static void differences_at_the_edge_of_a_byte(void **state) {
@@ -413,6 +428,7 @@ int main(void) {
       cmocka_unit_test(blocks_of_zeros_with_the_smallest_scale),
       cmocka_unit_test(extreme_activations),
       cmocka_unit_test(integer_sums_do_not_saturate),
+      cmocka_unit_test(short_sums_hold_opposite_extremes),
       cmocka_unit_test(differences_at_the_edge_of_a_byte),
       cmocka_unit_test(ragged_words_against_zero_points),
       cmocka_unit_test(zero_points_beyond_the_codes),

@@ -80,6 +80,7 @@ typedef struct qopt_plan {
 ///
 /// A plan that centres rows saves even that. Where a - za fits a byte throughout a segment, the
 /// steps hold it, and za becomes 0. All columns then have one zw, and `sum` is multiplied by it.
+/// A kernel that sums in 16 bits gets that product as a pair of halves.
 typedef struct qopt_row_terms {
   float scale;
   uint32_t zero_point, sum; ///< Both are negated.

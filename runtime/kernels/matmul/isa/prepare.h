@@ -34,32 +34,38 @@ INLINE void copy_segment_scales(const qopt_plan *plan, const qopt_row_codes *row
 
 #if QOPT_DOT == QOPT_DOT_I8
 
+enum { SHORT_SEGMENT = QOPT_SHORT_STEPS * 4 };
+
 INLINE uint32_t pair_of(uint32_t low, uint32_t high) {
   return (low & 0xFFFF) | high << 16;
 }
 
 /// Fills in the terms of signed bytes, whose zero points have moved down by `moved`.
-INLINE void describe_segments(bool centres, const qopt_plan *plan, const qopt_row_codes *row,
-                              uint8_t moved, uint8_t *restrict bytes,
+INLINE void describe_segments(bool centres, int64_t segment_k, const qopt_plan *plan,
+                              const qopt_row_codes *row, uint8_t moved, uint8_t *restrict bytes,
                               qopt_row_terms *restrict terms) {
   const bool is_paired = !plan->has_integer_totals;
-  const int64_t count = row->count, segment_k = centres ? QOPT_SHORT_STEPS * 4 : plan->segment_k;
+  const int64_t count = row->count;
   const int piece_shift = __builtin_ctzll(plan->piece_k);
   const uint32_t sum_factor = centres ? offset_of_steps(plan->w.codes) : 1;
   for (int64_t k = 0; k < count; k += segment_k) {
     int64_t length = qopt_min(segment_k, count - k), piece = k >> piece_shift;
     uint32_t zero_point = (uint32_t)row->zero_points[piece] - moved;
     uint32_t sum = -zero_point * (uint32_t)length;
-    if (centres && length == segment_k) {
+    if (length == segment_k) {
       sum += sum_bytes(bytes + k, segment_k);
-      _Static_assert(QOPT_SHORT_STEPS * 4 == 32, "a short segment has 32 bytes");
-      zero_point = centre_32_bytes(bytes + k, zero_point);
+      _Static_assert(SHORT_SEGMENT == 32, "a short segment has 32 bytes");
+      if (centres && zero_point)
+        zero_point = centre_32_bytes(bytes + k, zero_point);
     } else {
       sum += sum_bytes(bytes + k, (length + 7) & -8);
     }
-    *terms++ =
-        (qopt_row_terms){row->scales[piece], is_paired ? pair_of(-zero_point, -sum) : -zero_point,
-                         -sum * sum_factor};
+    uint32_t start = -sum * sum_factor;
+    // Each of a lane's two short sums starts from half. Both then stay within 15 * 128 * 16.
+    if (centres && HAS_SHORT_SUMS)
+      start = pair_of(start / 2, start / 2);
+    *terms++ = (qopt_row_terms){row->scales[piece],
+                                is_paired ? pair_of(-zero_point, -sum) : -zero_point, start};
   }
 }
 
@@ -76,9 +82,11 @@ static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, const 
     bytes[i] = (codes[i] ^ flip) - lower;
 
   if (HAS_SHORT_TILE && plan->centres_rows)
-    describe_segments(true, plan, row, moved, bytes, to->terms);
+    describe_segments(true, SHORT_SEGMENT, plan, row, moved, bytes, to->terms);
+  else if (plan->segment_k == SHORT_SEGMENT) // Their loops would take longer than their sums.
+    describe_segments(false, SHORT_SEGMENT, plan, row, moved, bytes, to->terms);
   else
-    describe_segments(false, plan, row, moved, bytes, to->terms);
+    describe_segments(false, plan->segment_k, plan, row, moved, bytes, to->terms);
   for (int64_t at = 0; plan->onednn && at < count; at += LANES * 4)
     store(bytes + at, load(bytes + at) ^ 0x80808080);
   reorder(plan->steps_per_word, bytes, size);

@@ -1,6 +1,7 @@
 // The tile for centred rows, whose segments have QOPT_SHORT_STEPS: int4 in groups of 32, mostly.
 // Starting and ending such segments would take a quarter of the usual tile's time. This one is
-// unrolled, holds its totals in registers, and seldom multiplies to correct for zero points.
+// unrolled, and seldom multiplies to correct for zero points. With 32 registers, it holds its
+// totals in them.
 #pragma once
 
 #include "runtime/kernels/matmul/isa/tile.h"
@@ -42,6 +43,22 @@ INLINE void start_centred_sums(int rows, row_terms terms, sums *sum) {
   }
 }
 
+INLINE void add_short_step(int rows, sums *sum, const u32v *w, const uint8_t *a) {
+#if HAS_FEW_REGISTERS // Otherwise the compiler loads rows ahead, and moves sums to the stack.
+  UNROLL
+  for (int r = 0; r < rows; r++) {
+    u32v element = broadcast(a + r * QOPT_CHUNK_ROW_BYTES);
+    UNROLL
+    for (int v = 0; v < SHORT_VECTORS; v++) {
+      sum->of[r][v] = dot(sum->of[r][v], w[v], element);
+      FINISH_BEFORE_LOADING(sum->of[r][v]);
+    }
+  }
+#else
+  add_step(rows, 0, SHORT_VECTORS, sum, w, a);
+#endif
+}
+
 INLINE void multiply_short_tile(int rows, ending how, const qopt_stage *stage, const uint8_t *a,
                                 row_terms terms, int first, qopt_fetcher *fetch, float *totals) {
   const int within = first % TILE_COLUMNS;
@@ -49,13 +66,15 @@ INLINE void multiply_short_tile(int rows, ending how, const qopt_stage *stage, c
   const uint8_t *next_rows = a + rows * QOPT_CHUNK_ROW_BYTES;
   const qopt_row_terms *next_terms = terms.first + rows * terms.stride;
   const qopt_column_terms *column_terms = stage->terms;
-  float held[TILE_ROWS * QOPT_STRIP];
-  copy_totals(rows, totals, held);
+  float copy[TILE_ROWS * QOPT_STRIP], *held = REGISTERS == 32 ? copy : totals;
+  if (REGISTERS == 32)
+    copy_totals(rows, totals, held);
   NO_UNROLL
   for (int64_t left = stage->step_count; left > 0; left -= QOPT_SHORT_STEPS, terms.first++) {
     sums sum;
     columns column = load_columns(SHORT_VECTORS, column_terms, first);
-    if (are_centred(rows, terms))
+    const bool is_centred = are_centred(rows, terms);
+    if (is_centred)
       start_centred_sums(rows, terms, &sum);
     else
       start_sums(rows, SHORT_VECTORS, how, terms, &column, &sum);
@@ -68,18 +87,22 @@ INLINE void multiply_short_tile(int rows, ending how, const qopt_stage *stage, c
       UNROLL
       for (int v = 0; v < SHORT_VECTORS; v++)
         w[v] = load(steps + v * LANES);
-      add_step(rows, 0, SHORT_VECTORS, &sum, w, a);
+      add_short_step(rows, &sum, w, a);
       if (step * rows * 4 % 64 < rows * 4) // Once for each cache line.
         __builtin_prefetch(next_rows);
       next_rows += rows * 4;
-      if (step % 2 == 0) { // Two of these tiles fetch as much as one usual one.
+      if (step % (TILE_COLUMNS / SHORT_COLUMNS) == 0) { // The pace is set for the usual tiles.
         __builtin_prefetch(fetch->next, 0, 2);
         fetch->next += fetch->stride;
       }
     }
     __asm__("" : "+r"(column_terms)); // See multiply_tile.
     column = load_columns(SHORT_VECTORS, column_terms++, first);
-    add_to_totals(rows, SHORT_VECTORS, how, true, &sum, terms, &column, held);
+    if (STARTS_CORRECTED || is_centred)
+      add_to_totals(rows, SHORT_VECTORS, how, true, &sum, terms, &column, held);
+    else
+      add_to_totals(rows, SHORT_VECTORS, how, false, &sum, terms, &column, held);
   }
-  copy_totals(rows, held, totals);
+  if (REGISTERS == 32)
+    copy_totals(rows, held, totals);
 }
