@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,15 +15,14 @@ from qopt._program import Code, Options, OtherCpuError, Program
 from qopt._report import Report
 
 
-def _call_on_torch_threads(*arguments: Any) -> None:
+def on_torch_threads(function: Callable[..., Any], *arguments: Any) -> Any:
     """OpenMP keeps a count for each thread, and a new thread lacks torch's until it asks for it."""
     library, torch = runtime(), sys.modules.get("torch")
     if not torch or (wanted := torch.get_num_threads()) == library.qopt_get_threads():
-        library.qopt_entry_call(*arguments)
-        return
+        return function(*arguments)
     library.qopt_set_threads(wanted)  # This torch has an OpenMP of its own.
     try:
-        library.qopt_entry_call(*arguments)
+        return function(*arguments)
     finally:
         library.qopt_set_threads(0)
 
@@ -75,7 +75,7 @@ class Module:
             for (name, rank), shape in zip(self._formats, shapes, strict=True)
         ]
         outputs = (DLTensor * len(results))(*(result.tensor for result in results))
-        _call_on_torch_threads(entry, inputs, count, outputs, len(results))
+        on_torch_threads(runtime().qopt_entry_call, entry, inputs, count, outputs, len(results))
         if written := [arrays[i] for i in self._updated if _tensors.is_torch(arrays[i])]:
             sys.modules["torch"].autograd.graph.increment_version(written)
         values = tuple(result.value() for result in results)

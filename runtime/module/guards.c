@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { LANES = 4, STEP = LANES * sizeof(uint64_t), SPANS_AHEAD = 16 };
+enum { LANES = 4, STEP = LANES * sizeof(uint64_t), SPANS_AHEAD = 16, SPANS_PER_THREAD = 128 };
 
 /// Any change to `word` changes the result. The rotation keeps changes to sign bits from
 /// cancelling.
@@ -33,18 +33,34 @@ static uint64_t hash_span(qopt_span span) {
   return mix(hash, 0);
 }
 
-uint64_t qopt_fingerprint(const qopt_span *spans) {
-  // Most spans are two cache lines that nothing else reads, so their misses must overlap.
-  const qopt_span *ahead = spans;
+typedef struct hashing {
+  const qopt_span *spans;
+  _Atomic uint64_t sum;
+} hashing;
+
+static void hash_spans(void *context, int64_t begin, int64_t end) {
+  hashing *job = context;
+  const qopt_span *spans = job->spans;
   uint64_t sum = 0;
-  for (; spans->data; spans++) {
-    for (; ahead->data && ahead - spans < SPANS_AHEAD; ahead++) {
-      __builtin_prefetch(ahead->data);
-      __builtin_prefetch(ahead->data + ahead->bytes - 1);
+  for (int64_t i = begin, ahead = begin; i < end; i++) {
+    // Most spans are two cache lines that nothing else reads, so their misses must overlap.
+    for (; ahead < end && ahead - i < SPANS_AHEAD; ahead++) {
+      __builtin_prefetch(spans[ahead].data);
+      __builtin_prefetch(spans[ahead].data + spans[ahead].bytes - 1);
     }
-    sum += hash_span(*spans);
+    sum += hash_span(spans[i]);
   }
-  return sum;
+  job->sum += sum;
+}
+
+uint64_t qopt_fingerprint(const qopt_span *spans) {
+  int64_t count = 0;
+  while (spans[count].data)
+    count++;
+  // A core follows only a few misses of its TLB at once, so a model's spans are shared out.
+  hashing job = {spans};
+  qopt_parallel_for(count, SPANS_PER_THREAD, hash_spans, &job);
+  return job.sum;
 }
 
 int qopt_buffers_overlap(const uint64_t *addresses, const uint64_t *bytes, int count, int written) {

@@ -9,6 +9,7 @@ typedef struct qopt_span {
 } qopt_span;
 
 /// Hashes the bytes of each span, up to one whose `data` is NULL, and returns the hashes' sum.
+/// Many spans are shared among the threads, as a call's work is.
 QOPT_API uint64_t qopt_fingerprint(const qopt_span *spans);
 
 /// Whether one of the first `written` of `count` buffers shares a byte with any other.

@@ -122,3 +122,16 @@ def test_a_fingerprint_sees_every_bit_and_any_two_signs():
                 memory[byte] ^= mask
             seen.add(_native.runtime().qopt_fingerprint(table))
     assert len(seen) == len(flips) + 1
+
+
+@pytest.mark.parametrize("count", [0, 255, 1001])
+def test_a_fingerprint_of_many_spans_is_the_sum_of_theirs(count):
+    rows, fingerprint = torch.randn(count, 9), _native.runtime().qopt_fingerprint
+    spans = [(row.data_ptr(), row.nbytes) for row in rows]
+    expected = sum(fingerprint(weights.table([span])) for span in spans) % 2**64
+    try:
+        for threads in (1, 2, 5):
+            _native.runtime().qopt_set_threads(threads)
+            assert fingerprint(weights.table(spans)) == expected
+    finally:
+        _native.runtime().qopt_set_threads(0)

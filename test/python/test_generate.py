@@ -137,6 +137,18 @@ def test_a_call_that_cannot_be_compiled_says_so(pair, tmp_path, caplog):
     assert calls == [1]
 
 
+def test_a_parameter_that_comes_to_need_gradients_is_seen(ready):
+    model, _ = ready
+    model.model.norm.requires_grad_(True)
+    try:
+        with pytest.raises(qopt.UnsupportedError, match="its parameters need gradients"):
+            model(TOKENS)
+        with torch.no_grad():
+            assert not model(TOKENS).logits.requires_grad
+    finally:
+        model.model.norm.requires_grad_(False)
+
+
 def test_copies_are_independent_and_changes_are_seen(pair):
     model, plain = pair
     before = model(TOKENS).logits

@@ -67,7 +67,7 @@ class CompiledForward:
     def _obstacle(self, runner: Decoder | Encoder, inputs: Mapping[str, Any]) -> str | None:
         if self._model.training:
             return "the model is in training mode"
-        if torch.is_grad_enabled() and self._watch and self._watch.needs_gradients:
+        if self._watch and self._watch.needs_gradients():
             return "its parameters need gradients"
         if torch.is_autocast_enabled("cpu"):
             return "torch.autocast is on"

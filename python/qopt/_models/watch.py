@@ -3,9 +3,11 @@
 import itertools
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from qopt import _native
+from qopt._module import on_torch_threads
 from qopt._torch import private, weights
 
 
@@ -32,7 +34,9 @@ class Watch:
         is_whole = {key: weights.is_small(tensor) for key, tensor in numbered.items()}
         self._stamps = weights.Stamps(numbered, is_whole)
         self._expected = self._state()
-        self.needs_gradients = any(tensor.requires_grad for tensor in self._tensors)
+
+    def needs_gradients(self) -> bool:
+        return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in self._tensors)
 
     def _state(self) -> list[list[Any]]:
         members = itertools.chain.from_iterable(map(dict.values, filter(None, self._tables)))
@@ -40,12 +44,12 @@ class Watch:
             [*map(id, members)],
             [*map(Tensor.data_ptr, self._tensors)],
             [*map(private.version_of, self._versioned)],
-            [tensor.requires_grad for tensor in self._tensors],
         ]
 
     def holds(self) -> bool:
         # The addresses come first: they show that the memory which is hashed is still there.
         return (
             self._state() == self._expected
-            and _native.runtime().qopt_fingerprint(self._stamps.table) == self._stamps.expected
+            and on_torch_threads(_native.runtime().qopt_fingerprint, self._stamps.table)
+            == self._stamps.expected
         )

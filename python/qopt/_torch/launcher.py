@@ -6,10 +6,10 @@ with everything that is known now built in:
     def launch(s0, t0, t1):
         if t1.data_ptr() != 94811 or t1._version != 0:
             return None
+        take_up_threads()
         if fingerprint(table) != stamps.expected:
             return None
         r0 = empty((s0, 256), (256, 1), r0_dtype)
-        take_up_threads()
         status = call(entry, pack_buffers(t0.data_ptr(), r0.data_ptr()), pack_sizes(s0))
         if status:
             check(status)
@@ -161,6 +161,7 @@ def write(
     writer.guard_sizes(piece, negative)
     for node, stamp in weights.items():
         writer.guard_weight(inputs[node], stamp)
+    writer.lines.append("take_up_threads()")
     if weights:  # The guards above show that the memory is still there.
         writer.guard("fingerprint(table) != stamps.expected")
     for node, name in inputs.items():
@@ -183,7 +184,6 @@ def write(
     lines = [
         f"def launch({', '.join([*map(str, piece.symbols), *inputs.values()])}):",
         *writer.lines,
-        "take_up_threads()",
         f"status = call(entry, pack_buffers({pointers}), {packed_sizes})",
         "if status:",
         "    check(status)",
