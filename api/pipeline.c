@@ -28,8 +28,8 @@ static const pass_info passes[] = {
     {"qopt-optimize", "Run the graph passes",
      .pipeline = "qopt-import,qopt-resolve-autocast,qopt-after-import,qopt-form-experts,qopt-raise,"
                  "qopt-channels-last,qopt-fold,qopt-form-attention,qopt-form-linears,"
-                 "qopt-concat-linears,qopt-arrange-experts,qopt-audit,qopt-fold-constants,qopt-"
-                 "after-optimize"},
+                 "qopt-concat-linears,qopt-arrange-experts,qopt-audit,qopt-fold-constants,"
+                 "qopt-pick-rows,qopt-after-optimize"},
     {"qopt-lower", "Run the graph passes, fuse, and go on to the LLVM dialect",
      .pipeline = "qopt-optimize,qopt-expand-quantizers,qopt-fuse,qopt-generate-kernels," TO_LLVM},
     {"qopt-import", "Bring linalg, tensor, quant and arith to the ops that qopt compiles",
@@ -57,6 +57,7 @@ static const pass_info passes[] = {
     {"qopt-arrange-experts", "Let experts deliver gate and up together", qopt_pass_arrange_experts},
     {"qopt-fold-constants", "Compute what is constant, unless it would widen",
      qopt_pass_fold_constants, .checks_input = true},
+    {"qopt-pick-rows", "Compute only the rows that a slice or gather keeps", qopt_pass_pick_rows},
     {"qopt-audit", "Report the products that reach no kernel, or whose weights are widened",
      qopt_pass_audit},
     {"qopt-expand-quantizers", "Spell out quantizer ops as their cheapest exact formulas",

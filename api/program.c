@@ -173,7 +173,7 @@ static qopt_status disable_rewrite(qopt_program *program, const char *name) {
     return qopt_fail(QOPT_INVALID_ARGUMENT,
                      "no rewrite is named '%s'; the report and docs/passes.md give their names",
                      name);
-  json_object_set_new_nocheck(program->context->disabled, name, json_true());
+  qopt_enable_rewrite(program->context, name, false);
   return QOPT_OK;
 }
 

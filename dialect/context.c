@@ -94,6 +94,13 @@ bool qopt_rewrite_is_enabled(const qopt_context *context, const char *name) {
   return !json_object_get(context->disabled, name);
 }
 
+void qopt_enable_rewrite(qopt_context *context, const char *name, bool is_enabled) {
+  if (is_enabled)
+    json_object_del(context->disabled, name);
+  else
+    json_object_set_new_nocheck(context->disabled, name, json_true());
+}
+
 static qopt_label key_of(const char *name, MlirOperation op) {
   return qopt_labelf("%p %s", mlirOperationGetLocation(op).ptr, name);
 }
@@ -101,6 +108,17 @@ static qopt_label key_of(const char *name, MlirOperation op) {
 bool qopt_has_declined(const qopt_context *context, const char *name, MlirOperation op) {
   const json_t *entry = json_object_get(context->rewrites, key_of(name, op).text);
   return json_is_false(json_object_get(entry, "applied"));
+}
+
+bool qopt_has_applied(const qopt_context *context, const char *name) {
+  const char *key;
+  json_t *entry;
+  json_object_foreach(context->rewrites, key, entry) {
+    if (json_is_true(json_object_get(entry, "applied")) &&
+        strcmp(json_string_value(json_object_get(entry, "name")), name) == 0)
+      return true;
+  }
+  return false;
 }
 
 static void note(qopt_context *context, const char *name, MlirOperation op, const char *reason) {

@@ -50,6 +50,7 @@ void qopt_context_release(qopt_context *context);
 void *qopt_context_own(qopt_context *context, void *object, void (*release)(void *));
 
 bool qopt_rewrite_is_enabled(const qopt_context *context, const char *name);
+void qopt_enable_rewrite(qopt_context *context, const char *name, bool is_enabled);
 /// Records that a rewrite fired at `op`, which withdraws any earlier refusal there.
 void qopt_note_applied(qopt_context *context, const char *name, MlirOperation op);
 /// Records why a rewrite that nearly matched at `op` did not fire. Returns false.
@@ -57,6 +58,8 @@ bool qopt_note_declined(qopt_context *context, const char *name, MlirOperation o
                         const char *format, ...) __attribute__((format(printf, 4, 5)));
 /// Whether that rewrite has been declined at `op`, and has not fired there since.
 bool qopt_has_declined(const qopt_context *context, const char *name, MlirOperation op);
+/// Whether that rewrite has fired anywhere.
+bool qopt_has_applied(const qopt_context *context, const char *name);
 /// Records an operator that cannot be imported. `node` is its name in the source graph.
 void qopt_note_fallback(qopt_context *context, const char *op, const char *node,
                         const char *reason);

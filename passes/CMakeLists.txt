@@ -7,7 +7,7 @@ qopt_component(passes
   upstream/inline.c upstream/linalg.c upstream/quant.c upstream/reduction.c upstream/sizes.c
   upstream/tensor.c upstream/window.c
   attention.c raise_attention.c
-  arrange_experts.c experts.c rows.c
+  arrange_experts.c experts.c pick_rows.c rows.c
   fuse/cluster.c fuse/epilogue.c fuse/fuse.c fuse/groups.c fuse/join.c
   fuse/outline.c fuse/prepare.c fuse/swizzle.c)
 foreach(patterns attention experts fold linears normalize raise_bits raise_codes raise_scales sink)

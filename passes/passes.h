@@ -22,6 +22,7 @@ bool qopt_pass_form_linears(qopt_context *context, MlirOperation module);
 bool qopt_pass_concat_linears(qopt_context *context, MlirOperation module);
 bool qopt_pass_arrange_experts(qopt_context *context, MlirOperation module);
 bool qopt_pass_fold_constants(qopt_context *context, MlirOperation module);
+bool qopt_pass_pick_rows(qopt_context *context, MlirOperation module);
 bool qopt_pass_audit(qopt_context *context, MlirOperation module);
 bool qopt_pass_expand_quantizers(qopt_context *context, MlirOperation module);
 bool qopt_pass_fuse(qopt_context *context, MlirOperation module);

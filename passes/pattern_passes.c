@@ -70,5 +70,5 @@ bool qopt_is_rewrite_name(const char *name) {
   return strcmp(name, "concat-linear") == 0 || strcmp(name, "interleave-gate") == 0 ||
          strcmp(name, "fold-constants") == 0 || strcmp(name, "fuse-epilogue") == 0 ||
          strcmp(name, "fuse") == 0 || strcmp(name, "pack-experts") == 0 ||
-         strcmp(name, "use-onednn") == 0;
+         strcmp(name, "pick-rows-first") == 0 || strcmp(name, "use-onednn") == 0;
 }

@@ -1,10 +1,16 @@
 // Redoing a computation on other rows.
 //
-// Much of what lies between a mixture's products treats each row alike, and on its own. If its
-// inputs' rows are in another order, or have been repeated, it can be done before that instead.
+// Most ops of a model treat each row alike, and on its own. If their inputs' rows are in another
+// order, or have been repeated, they can be done before that instead.
 #pragma once
 
 #include "dialect/builder.h"
+
+enum { QOPT_MIXES_ROWS = -1, QOPT_MAX_ROW_OPERANDS = 8 };
+
+/// The operands whose rows an op's rows are computed from, as a bit for each, or QOPT_MIXES_ROWS.
+/// Rows lie along `axis`, and every row reads the other operands whole. `op` may be null.
+int qopt_row_operands(MlirOperation op, int axis);
 
 typedef struct qopt_row_change qopt_row_change;
 

@@ -18,13 +18,16 @@
 typedef struct checker {
   qopt_write_fn write;
   void *user;
+  const char *entry;
+  const DLTensor *inputs;
+  int num_inputs;
   MlirOperation function; ///< With the probes as further results.
   int first_probe;        ///< Among the buffers of `probed`.
   struct {
     const void *key;
     int value;
   } *probes; ///< stb_ds map from an op to its number.
-  qopt_trial sorted, unsorted, plain, probed, expected;
+  qopt_trial plain, probed, expected;
   qopt_sizes sizes;
   int64_t size_values[QOPT_MAX_SIZES];
   const qopt_evaluator *evaluator;
@@ -200,35 +203,90 @@ static qopt_status form_attention(qopt_program *graph) {
   return has_any ? qopt_program_run_passes(graph, "qopt-form-attention") : QOPT_OK;
 }
 
-/// Probes would keep the rows of experts sorted, and so change their products. The graph is
-/// therefore unsorted first, which must not change a bit of the evaluator's results.
-static qopt_status unsort_rows(checker *c, qopt_program *graph, const char *name,
-                               const DLTensor *inputs, int count) {
-  bool has_any;
-  QOPT_TRY(would_change(graph, "qopt-form-experts", QOPT_OP_SCATTER, &has_any));
-  if (!has_any)
-    return QOPT_OK;
-  QOPT_TRY(qopt_trial_evaluate(graph, name, inputs, count, &c->sorted));
-  QOPT_TRY(qopt_program_run_passes(graph, "qopt-form-experts"));
-  QOPT_TRY(qopt_trial_evaluate(graph, name, inputs, count, &c->unsorted));
-  for (int i = 0; i < arrlen(c->sorted.tensors); i++)
-    compare_bits(c, qopt_labelf("buffer %d after unsort-rows", i).text, &c->unsorted.tensors[i],
-                 &c->sorted.tensors[i]);
-  return QOPT_OK;
+/// Runs a pass that only moves rows, and so must not change a bit of the evaluator's results.
+static qopt_status move_rows(checker *c, qopt_program *graph, const char *pass,
+                             const char *rewrite) {
+  qopt_trial before = {0}, after = {0};
+  qopt_status status = qopt_trial_evaluate(graph, c->entry, c->inputs, c->num_inputs, &before);
+  if (status == QOPT_OK)
+    status = qopt_program_run_passes(graph, pass);
+  if (status == QOPT_OK)
+    status = qopt_trial_evaluate(graph, c->entry, c->inputs, c->num_inputs, &after);
+  for (int i = 0; status == QOPT_OK && i < arrlen(before.tensors); i++)
+    compare_bits(c, qopt_labelf("buffer %d after %s", i, rewrite).text, &after.tensors[i],
+                 &before.tensors[i]);
+  qopt_trial_free(&before);
+  qopt_trial_free(&after);
+  return status;
 }
 
-static qopt_status check(checker *c, qopt_program *graph, const char *name, const DLTensor *inputs,
-                         int count) {
+/// Probes would keep the rows of experts sorted, and so change their products. The graph is
+/// therefore unsorted first.
+static qopt_status unsort_rows(checker *c, qopt_program *graph) {
+  bool has_any;
+  QOPT_TRY(would_change(graph, "qopt-form-experts", QOPT_OP_SCATTER, &has_any));
+  return has_any ? move_rows(c, graph, "qopt-form-experts", "unsort-rows") : QOPT_OK;
+}
+
+static qopt_status run_plain(checker *c, qopt_program *graph) {
+  return qopt_trial_run(graph, c->entry, c->inputs, c->num_inputs, &c->plain);
+}
+
+/// Adds probes to the graph, and compares it with the plain run.
+static qopt_status probe(checker *c, qopt_program *graph) {
+  QOPT_TRY(qopt_trial_function(graph, c->entry, &c->function));
+  add_probes(c, graph->context);
+  bool has_probes = hmlen(c->probes) > 0;
+  if (has_probes)
+    QOPT_TRY(qopt_trial_run(graph, c->entry, c->inputs, c->num_inputs, &c->probed));
+  QOPT_TRY(qopt_trial_like(has_probes ? &c->probed : &c->plain, c->inputs, &c->expected));
+  return evaluate_and_compare(c, graph->context);
+}
+
+static void free_checker(checker *c) {
+  qopt_trial_free(&c->plain);
+  qopt_trial_free(&c->probed);
+  qopt_trial_free(&c->expected);
+  hmfree(c->probes);
+  hmfree(c->extents);
+}
+
+/// A whole check of a copy, whose failures count for `c`.
+static qopt_status check_copy(checker *c, qopt_program *graph) {
+  qopt_program *copy;
+  QOPT_TRY(qopt_program_fork(graph, &copy));
+  checker own = {c->write, c->user, c->entry, c->inputs, c->num_inputs};
+  qopt_status status = run_plain(&own, copy);
+  if (status == QOPT_OK)
+    status = probe(&own, copy);
+  c->failures += own.failures;
+  free_checker(&own);
+  qopt_program_destroy(copy);
+  return status;
+}
+
+/// Probes would keep all rows of a product, and fewer may be summed in another order. So the other
+/// rewrites are checked without this one, and the graph then becomes what it leaves.
+static qopt_status pick_rows(checker *c, qopt_program *graph) {
+  const char *rewrite = "pick-rows-first";
+  qopt_context *context = graph->context;
+  if (!qopt_has_applied(context, rewrite) || !qopt_rewrite_is_enabled(context, rewrite))
+    return QOPT_OK;
+  qopt_enable_rewrite(context, rewrite, false);
+  qopt_status status = check_copy(c, graph);
+  if (status == QOPT_OK)
+    status = qopt_program_run_passes(graph, "qopt-optimize");
+  qopt_enable_rewrite(context, rewrite, true);
+  return status == QOPT_OK ? move_rows(c, graph, "qopt-pick-rows", rewrite) : status;
+}
+
+static qopt_status check(checker *c, qopt_program *graph) {
   QOPT_TRY(qopt_program_run_passes(graph, qopt_import_pipeline));
   QOPT_TRY(form_attention(graph));
-  QOPT_TRY(unsort_rows(c, graph, name, inputs, count));
-  QOPT_TRY(qopt_trial_run(graph, name, inputs, count, &c->plain));
-  QOPT_TRY(qopt_trial_function(graph, name, &c->function));
-  add_probes(c, graph->context);
-  if (hmlen(c->probes) > 0)
-    QOPT_TRY(qopt_trial_run(graph, name, inputs, count, &c->probed));
-  QOPT_TRY(qopt_trial_like(hmlen(c->probes) > 0 ? &c->probed : &c->plain, inputs, &c->expected));
-  QOPT_TRY(evaluate_and_compare(c, graph->context));
+  QOPT_TRY(unsort_rows(c, graph));
+  QOPT_TRY(run_plain(c, graph));
+  QOPT_TRY(pick_rows(c, graph));
+  QOPT_TRY(probe(c, graph));
   return c->failures == 0
              ? QOPT_OK
              : qopt_fail(
@@ -242,15 +300,9 @@ qopt_status qopt_program_check(qopt_program *program, const char *entry, const D
   QOPT_USE_DEFAULT_FLOAT_MODE();
   qopt_program *graph;
   QOPT_TRY(qopt_program_fork(program, &graph));
-  checker c = {write, user};
-  qopt_status status = check(&c, graph, entry, inputs, num_inputs);
-  qopt_trial_free(&c.sorted);
-  qopt_trial_free(&c.unsorted);
-  qopt_trial_free(&c.plain);
-  qopt_trial_free(&c.probed);
-  qopt_trial_free(&c.expected);
-  hmfree(c.probes);
-  hmfree(c.extents);
+  checker c = {write, user, entry, inputs, num_inputs};
+  qopt_status status = check(&c, graph);
+  free_checker(&c);
   qopt_program_destroy(graph);
   return status;
 }

@@ -79,6 +79,8 @@ extern const step math_steps[], view_steps[], quantizer_steps[], product_steps[]
     tile_steps[];
 
 MlirValue any_view_of(generator *g, MlirValue x);
+/// A slice or a gather.
+MlirValue any_part_of(generator *g, MlirValue x, int axis);
 MlirValue any_arithmetic_on(generator *g, MlirValue x);
 /// Given codes and their parameters.
 qopt_quantized new_codes(generator *g, qopt_format format, qopt_shape shape, qopt_block block,

@@ -181,6 +181,13 @@ static MlirValue experts(generator *g) {
   return epilogue(g, sorts ? qopt_scatter(b, qopt_splat_like(b, y, 0), order, y, 0) : y);
 }
 
+/// Nothing else reads the product, so it may be computed for these rows alone.
+static MlirValue rows_of_product(generator *g) {
+  MlirValue y = one_in(g, 3) ? experts(g) : one_in(g, 2) ? linear(g) : products(g);
+  int rank = qopt_shape_of(y).rank;
+  return rank > 1 ? any_part_of(g, y, (int)below(g, rank - 1)) : y;
+}
+
 static MlirValue bag(generator *g) {
   qopt_shape table = {2, {1 + below(g, 40), ONE_OF(g, int64_t, 1, 2, 7, 16, 32, 33, 64, 130)}};
   qopt_shape indices = {1, {any_length(g, 70)}};
@@ -197,6 +204,6 @@ static MlirValue bag(generator *g) {
   return qopt_embedding_bag(g->b, bag);
 }
 
-const step product_steps[] = {{products, 8},        {like_siblings, 3}, {split_product, 2},
-                              {integer_product, 2}, {linear, 2},        {bag, 2},
-                              {experts, 3},         {NULL, 0}};
+const step product_steps[] = {{products, 8},        {like_siblings, 3},   {split_product, 2},
+                              {integer_product, 2}, {linear, 2},          {bag, 2},
+                              {experts, 3},         {rows_of_product, 2}, {NULL, 0}};

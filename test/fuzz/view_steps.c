@@ -87,6 +87,10 @@ static MlirValue gather(generator *g, MlirValue x, int axis) {
   return qopt_gather(g->b, x, qopt_broadcast_blocks(g->b, indices, shape, block), axis);
 }
 
+MlirValue any_part_of(generator *g, MlirValue x, int axis) {
+  return one_in(g, 2) ? slice(g, x, axis) : gather(g, x, axis);
+}
+
 MlirValue any_view_of(generator *g, MlirValue x) {
   int rank = qopt_shape_of(x).rank, axis = one_in(g, 3) ? rank - 1 : (int)below(g, rank);
   switch (rank ? below(g, 12) : 0) {

@@ -81,6 +81,7 @@ def test_plain_calls(ready):
         {"labels": TOKENS},
         {"logits_to_keep": 3, "use_cache": False},
         {"logits_to_keep": torch.tensor([0, -1]), "position_ids": TOKENS},
+        {"logits_to_keep": torch.arange(30) % 7},
     ]:
         ours, theirs = (model(TOKENS, **keywords) for model in ready)
         assert ours.keys() == theirs.keys()
@@ -90,6 +91,11 @@ def test_plain_calls(ready):
         ready[0](TOKENS, torch.ones(1, 3))
     with pytest.raises(qopt.Error, match=r"index 1\d+ is not in \[0, 96\)"):
         ready[0](TOKENS + 1000)
+
+
+def test_the_last_layer_ends_on_the_kept_tokens(ready):
+    rewrites = qopt.explain(ready[0], TOKENS).to_dict()["rewrites"]
+    assert [it["applied"] for it in rewrites if it["name"] == "pick-rows-first"] == [True]
 
 
 def test_caches_pass_between_compiled_and_plain_calls(ready):

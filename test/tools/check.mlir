@@ -63,3 +63,16 @@ func.func @choices() -> (tensor<2x2xbf16>, tensor<4xi64>, tensor<2x3x7xbf16>) {
   %w = "qopt.splat"() {value = 1.5} : () -> tensor<2x3x7xbf16>
   return %x, %choices, %w : tensor<2x2xbf16>, tensor<4xi64>, tensor<2x3x7xbf16>
 }
+
+// Returning this product would keep its 64 rows, for which a kernel scales the weights first.
+// RUN: qopt-run %s --check --entry picked | FileCheck %s --check-prefix=PICKED
+// PICKED: ok {{.*}}qopt.matmul
+// PICKED: ok {{.*}} after pick-rows-first: all 105 elements are bit-identical
+// PICKED: ok {{.*}}qopt.linear
+func.func @picked(%x: tensor<64x42xf32>, %codes: tensor<42x35xf8E4M3FN>, %scales: tensor<6x35xf32>) -> tensor<3x35xf32> {
+  %w = "qopt.dequantize"(%codes, %scales) {quantizer = {format = "e4m3", block = array<i64: 8, 1>}}
+      : (tensor<42x35xf8E4M3FN>, tensor<6x35xf32>) -> tensor<42x35xf32>
+  %y = "qopt.matmul"(%x, %w) : (tensor<64x42xf32>, tensor<42x35xf32>) -> tensor<64x35xf32>
+  %last = "qopt.slice"(%y) {axis = 0, start = 61} : (tensor<64x35xf32>) -> tensor<3x35xf32>
+  return %last : tensor<3x35xf32>
+}

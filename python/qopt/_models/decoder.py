@@ -15,6 +15,7 @@ from qopt._models import libraries
 from qopt._models.tracing import Example, compile_function
 from qopt._module import Module
 from qopt._program import Options
+from qopt._torch import private
 from qopt._torch.checkpoints.kept import Entry
 
 _INPUTS = {
@@ -44,6 +45,8 @@ class _Step(nn.Module):
         kept: Tensor,
         *store: Tensor,
     ) -> Any:
+        # Knowing this, the compiler ends the last layer on the kept tokens alone.
+        private.require(kept.shape[0] <= tokens.shape[1])
         layers: list[Any] = [StaticLayer(keys.shape[2]) for keys in store[::2]]
         for layer, keys, values in zip(layers, store[::2], store[1::2], strict=True):
             layer.keys, layer.values, layer.cumulative_length = keys, values, start.clone()
@@ -159,8 +162,11 @@ class Decoder:
         steps, keep = torch.arange(length), inputs.get("logits_to_keep", 0)
         positions = inputs["position_ids"] if "position_ids" in inputs else steps + start
         positions = positions.long().expand(batch, length)
-        kept = steps[-keep:] if isinstance(keep, int) else steps[keep]
+        kept, order = steps[-keep:] if isinstance(keep, int) else steps[keep], None
+        if len(kept) > length:  # The function takes no more of them than there are tokens.
+            kept, order = steps, kept
         logits = module(tokens, positions, mask, torch.tensor(start), kept, *store)
+        logits = logits if order is None else logits[:, order]
         caches.publish(cache, store, start + length)
 
         loss = None

@@ -155,6 +155,11 @@ def example_of(number: Any) -> Any:
     return number.node.hint
 
 
+def require(condition: Any) -> None:
+    """Makes a comparison of sizes a condition of the graph that is being traced."""
+    torch._check(condition)
+
+
 def version_source(name: str) -> str:
     """Code for the version of the tensor in the variable `name`."""
     return f"{name}._version"
