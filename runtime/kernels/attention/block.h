@@ -67,6 +67,14 @@ static const char *row_of(const qopt_attention_operand *operand, const matrix *m
 
 // ---- Fetching ----
 
+/// The last columns, which fill no vector. They are rare, so every caller shares one copy.
+__attribute__((noinline)) static void fetch_tail(f32v *to, matrix m, const char *from,
+                                                 int64_t first, int64_t end) {
+  *to = (f32v){0};
+  for (int64_t i = first; i < end; i++)
+    (*to)[i - first] = (qopt_value_at(m.codec, from, i) - m.zero_point) * m.scale;
+}
+
 /// Writes whole vectors of f32 values, with zeros after the last column.
 INLINE void fetch_row(f32v *to, const matrix *m, const char *from, int64_t columns) {
   int64_t whole = columns / LANES;
@@ -80,16 +88,19 @@ INLINE void fetch_row(f32v *to, const matrix *m, const char *from, int64_t colum
     for (int64_t i = 0, step = LANES * m->codec->bits / 8; i < whole; i++)
       to[i] = (load_values(m->codec, from + i * step) - m->zero_point) * m->scale;
   }
-  if (columns % LANES == 0)
-    return;
-  to[whole] = (f32v){0};
-  for (int64_t i = whole * LANES; i < columns; i++)
-    to[whole][i % LANES] = (qopt_value_at(m->codec, from, i) - m->zero_point) * m->scale;
+  if (columns % LANES != 0)
+    fetch_tail(to + whole, *m, from, whole * LANES, columns);
+}
+
+/// The same for rows that are read once, where a call costs less than another copy of the code.
+__attribute__((noinline)) static void fetch_lone_row(f32v *to, const matrix *m, const char *from,
+                                                     int64_t columns) {
+  fetch_row(to, m, from, columns);
 }
 
 /// The mask's numbers for one row of the tile.
 static void fetch_bias(f32v *to, const block *b, const tile *t, int row, int count) {
-  fetch_row(to, &b->mask, b->mask_rows[row] + t->first * (b->mask.codec->bits / 8), count);
+  fetch_lone_row(to, &b->mask, b->mask_rows[row] + t->first * (b->mask.codec->bits / 8), count);
 }
 
 // ---- Visibility ----

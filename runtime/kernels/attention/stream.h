@@ -113,7 +113,8 @@ static bool weigh_keys(const block *b, softmax *states, f32v *sums) {
     return false;
   for (int row = 0; row < b->rows; row++) {
     states[row] = (softmax){splat_float(-INFINITY)};
-    fetch_row(b->queries + row * b->query.vectors, &b->query, b->query_rows[row], b->query.columns);
+    fetch_lone_row(b->queries + row * b->query.vectors, &b->query, b->query_rows[row],
+                   b->query.columns);
   }
   memset(sums, 0, b->rows * b->value.vectors * sizeof(f32v));
 

@@ -69,7 +69,7 @@ INLINE f32v pair(f32v low, f32v high) {
 /// A row of queries or keys, in the room that it would take as f32.
 INLINE void fetch_words(f32v *to, const matrix *m, const char *from) {
   if (PER_WORD == 1) {
-    fetch_row(to, m, from, m->columns);
+    fetch_lone_row(to, m, from, m->columns);
     return;
   }
   int64_t bytes = m->columns * 2, whole = bytes / (int64_t)sizeof *to,
