@@ -63,7 +63,8 @@ def compile_once(step: Step, ops: int) -> tuple[float, int]:
         model = Path(folder, "model.mlir")
         model.write_text(graph(step, ops))
         start = time.perf_counter()
-        child = subprocess.Popen([BUILD / "bin/qopt-compile", model, "--emit=object", "-o", model])
+        output = model.with_suffix(".o")
+        child = subprocess.Popen([BUILD / "bin/qopt-compile", model, "--emit=object", "-o", output])
         _, status, usage = os.wait4(child.pid, 0)
         seconds = time.perf_counter() - start
     if status:
