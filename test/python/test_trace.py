@@ -40,6 +40,10 @@ def constants_and_dead_code(x, y):
     return x + torch.tensor([2.0] * 8), torch.where(y > 0, y, torch.tensor(1.0).add_(1))
 
 
+def questions(x, y):
+    return x if x.is_meta or x.is_cuda or y.is_sparse or not y.is_cpu else x * y.T.T
+
+
 def updates(x, y):
     before = x * 2
     x.index_copy_(0, torch.arange(2), y[2:])
@@ -76,7 +80,7 @@ def agrees_with_eager(function, *inputs):
 
 
 @pytest.mark.parametrize(
-    "function", [attention, several_results, constants_and_dead_code, updates, repeats]
+    "function", [attention, several_results, constants_and_dead_code, questions, updates, repeats]
 )
 def test_plain_graphs_get_the_operators_of_aot_autograd(function, caplog):
     traced = []
@@ -92,6 +96,16 @@ def test_plain_graphs_get_the_operators_of_aot_autograd(function, caplog):
     assert calls(traced[0]) == calls(traced[1])
     with caplog.at_level(logging.DEBUG, "qopt"):
         agrees_with_eager(function, torch.randn(4, 8), torch.randn(4, 8))
+    assert "AOTAutograd" not in caplog.text
+
+
+@pytest.mark.parametrize("preset", ["da8w4", "fp8", "mxfp4", "nvfp4"])
+def test_quantized_layers_are_plain(preset, caplog):
+    with torch.inference_mode(False):
+        model = qopt.quantize_(torch.nn.Sequential(torch.nn.Linear(64, 32)), preset)
+    with caplog.at_level(logging.DEBUG, "qopt"):
+        agrees_with_eager(model, torch.randn(4, 64))
+    assert "compiling" in caplog.text
     assert "AOTAutograd" not in caplog.text
 
 

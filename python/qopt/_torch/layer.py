@@ -42,9 +42,10 @@ def drop_needless_hooks(model: nn.Module) -> None:
 
 def under_torch_autocast(x: Tensor, *others: Tensor | None) -> list[Any]:
     """The operands in the dtype that torch.autocast, if it is on, gives those of a linear."""
-    if x.is_meta or not torch.is_autocast_enabled(x.device.type):
+    device = x.device.type
+    if device == "meta" or not torch.is_autocast_enabled(device):
         return [x, *others]
-    dtype = torch.get_autocast_dtype(x.device.type)
+    dtype = torch.get_autocast_dtype(device)
     return [None if each is None else each.to(dtype) for each in (x, *others)]
 
 

@@ -42,8 +42,13 @@ def _is_plain(value: Any) -> bool:
     )
 
 
+def _does_nothing(node: fx.Node) -> bool:
+    """Dynamo leaves a node behind for some attributes that it has read, such as `x.is_meta`."""
+    return node.target is private.log_api_usage or (node.target is getattr and not node.users)
+
+
 def _check_node(node: fx.Node) -> None:
-    if node.op == "output" or node.target is private.log_api_usage:
+    if node.op == "output" or _does_nothing(node):
         return
     if node.op in ("get_attr", "call_module") or not _is_plain(node.meta.get("example_value")):
         raise NotPlainError(f"{node.name} is no plain tensor")
@@ -116,7 +121,7 @@ def trace(source: fx.GraphModule, examples: Sequence[Any]) -> Traced:
     inputs = [tracer.add_input(f"arg{i}_1", example) for i, example in enumerate(examples)]
     values: dict[fx.Node, Any] = dict(zip(sources, inputs, strict=True))
     for node in source.graph.nodes:
-        if node.op.startswith("call_"):
+        if node.op.startswith("call_") and not _does_nothing(node):
             values[node] = tracer.add_call(node, *fx.map_arg((node.args, node.kwargs), values.get))
     results: Any = source.graph.output_node().args[0]
     outputs = [values[node].node for node in results]
