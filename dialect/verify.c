@@ -7,11 +7,16 @@
 #include "dialect/verify_ops.h"
 
 #include <inttypes.h>
+#include <string.h>
+
+enum { REMEMBERED_TYPES = 61 };
 
 typedef struct verifier {
   bool ok;
   bool in_entry; ///< Kernels inherit their caller's sizes, so only an entry's can be checked.
   qopt_sizes sizes;
+  /// Some that have passed in this function, by their addresses. A graph has few types.
+  MlirType sound_types[REMEMBERED_TYPES];
 } verifier;
 
 static bool verify_dim(const verifier *v, MlirOperation op, qopt_dim dim) {
@@ -34,8 +39,11 @@ static bool verify_dim(const verifier *v, MlirOperation op, qopt_dim dim) {
   return true;
 }
 
-static bool verify_value(const verifier *v, MlirOperation op, MlirValue value) {
+static bool verify_value(verifier *v, MlirOperation op, MlirValue value) {
   MlirType type = mlirValueGetType(value);
+  MlirType *remembered = &v->sound_types[(uintptr_t)type.ptr % REMEMBERED_TYPES];
+  if (qopt_same(*remembered, type))
+    return true;
   const char *problem = qopt_type_problem(type);
   if (problem)
     return qopt_op_error(op, "cannot use %s: %s", qopt_print_type(type).text, problem);
@@ -43,6 +51,7 @@ static bool verify_value(const verifier *v, MlirOperation op, MlirValue value) {
   for (int axis = 0; axis < shape.rank; axis++)
     if (!verify_dim(v, op, shape.dims[axis]))
       return false;
+  *remembered = type;
   return true;
 }
 
@@ -63,7 +72,7 @@ static bool verify_attr_dims(const verifier *v, MlirOperation op) {
   }
 }
 
-static bool verify_op(const verifier *v, MlirOperation op, qopt_op_class op_class) {
+static bool verify_op(verifier *v, MlirOperation op, qopt_op_class op_class) {
   for (int i = 0; i < qopt_num_operands(op); i++)
     if (!verify_value(v, op, qopt_operand(op, i)))
       return false;
@@ -126,6 +135,7 @@ static MlirWalkResult visit(MlirOperation op, void *state) {
   qopt_op_kind kind = qopt_kind(op);
   qopt_op_class op_class = qopt_op_describe(kind)->op_class;
   if (kind == QOPT_OP_FUNC) {
+    memset(v->sound_types, 0, sizeof v->sound_types);
     v->in_entry = qopt_is_entry(op);
     if (v->in_entry)
       qopt_function_sizes(op, &v->sizes);
