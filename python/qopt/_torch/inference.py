@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from qopt import _descriptors
 from qopt._errors import UnsupportedError
-from qopt._torch import private, record, sharding
+from qopt._torch import ops, private, record, sharding
 from qopt._torch.calibration import rounding
 from qopt._torch.layer import AlwaysCalled, each_sequence, under_torch_autocast
-from qopt._torch.quantized import QuantizedTensor, Quantizer, as_input, product
+from qopt._torch.quantized import QuantizedTensor, Quantizer, as_input
 from qopt._torch.readonly import CANNOT_WRITE, ReadOnlyWeight
 
 
@@ -180,9 +180,12 @@ class QuantizedLinear(QuantizedLayer, AlwaysCalled):
         return self.out_features, self.in_features
 
     def _multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        descriptor = self._descriptors[1]
-        a = QuantizedTensor.of(x, descriptor, False) if descriptor else QuantizedTensor.plain(x)
-        return product("fprop", a, self._weight(), x.dtype, bias)
+        """Calls the operators itself, since Dynamo takes long over each object that it traces."""
+        weight, activations = self._descriptors
+        rows = ops.quantize(x, activations, False, None, None) if activations else [x]
+        a, b = (rows, activations, x.shape[1]), (self._weight().parts(), weight, self.in_features)
+        y: Tensor = ops.matmul(*a, *b, "fprop", bias, x.dtype)
+        return y
 
     def forward(self, x: Tensor) -> Tensor:
         if x.is_nested:
