@@ -19,6 +19,18 @@ MlirValue qopt_take(qopt_builder *b, MlirValue x, int axis, MlirValue indices) {
   return qopt_gather(b, x, qopt_broadcast_blocks(b, indices, shape, slice), axis);
 }
 
+MlirValue qopt_taken_indices(MlirOperation gather) {
+  MlirValue indices = qopt_operand(gather, 1);
+  if (qopt_present(qopt_produced_by(indices, QOPT_OP_BROADCAST)))
+    indices = qopt_operand(qopt_producer(indices), 0);
+  qopt_shape shape = qopt_shape_of(indices);
+  int axis = qopt_axis_of(gather);
+  bool is_vector = shape.dims[axis] == qopt_shape_of(qopt_result(gather)).dims[axis] &&
+                   qopt_shape_span(shape, 0, axis) == 1 &&
+                   qopt_shape_span(shape, axis + 1, shape.rank) == 1;
+  return is_vector ? qopt_skip_reshapes(indices) : QOPT_NO_VALUE;
+}
+
 MlirValue qopt_pad(qopt_builder *b, MlirValue x, int axis, qopt_dim before, qopt_dim after,
                    MlirValue value) {
   qopt_shape front = qopt_shape_of(x), back = front;

@@ -12,6 +12,8 @@ MlirValue qopt_softmax(qopt_builder *b, MlirValue x, qopt_block block);
 
 /// Replaces `axis` with the slices at `indices`, taken in row-major order.
 MlirValue qopt_take(qopt_builder *b, MlirValue x, int axis, MlirValue indices);
+/// The indices for which qopt_take would build this gather, or null if there are none.
+MlirValue qopt_taken_indices(MlirOperation gather);
 
 /// Adds elements of the scalar `value` before and after those along `axis`.
 MlirValue qopt_pad(qopt_builder *b, MlirValue x, int axis, qopt_dim before, qopt_dim after,

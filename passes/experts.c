@@ -1,6 +1,7 @@
 // The native functions of experts.pdll.
 #include "dialect/experts.h"
 #include "dialect/constant.h"
+#include "dialect/formulas.h"
 #include "passes/rewrite.h"
 #include "passes/rows.h"
 
@@ -12,13 +13,8 @@ static bool match_taken_rows(MlirValue value, MlirValue *source, MlirValue *indi
   if (!qopt_present(gather) || qopt_axis_of(gather) != 0)
     return false;
   *source = qopt_operand(gather, 0);
-  *indices = qopt_operand(gather, 1);
-  if (qopt_present(qopt_produced_by(*indices, QOPT_OP_BROADCAST)))
-    *indices = qopt_operand(qopt_producer(*indices), 0);
-  qopt_shape shape = qopt_shape_of(*indices);
-  *indices = qopt_skip_reshapes(*indices);
-  return shape.dims[0] == qopt_shape_of(value).dims[0] &&
-         qopt_shape_span(shape, 1, shape.rank) == 1;
+  *indices = qopt_taken_indices(gather);
+  return qopt_present(*indices);
 }
 
 // ---- From a batched matmul ----

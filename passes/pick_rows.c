@@ -4,6 +4,7 @@
 //
 // A prompt needs logits for its last token alone. All that follows the last layer's attention then
 // runs on that one token.
+#include "dialect/formulas.h"
 #include "dialect/requirements.h"
 #include "passes/cleanup.h"
 #include "passes/passes.h"
@@ -17,7 +18,7 @@ typedef struct pick {
   MlirValue indices; ///< A gather's, one for each kept place.
   qopt_shape source;
   int axis;
-  qopt_dim outer, length, count; ///< `outer` counts the places on the axes before.
+  qopt_dim length, count;
 } pick;
 
 static bool match_pick(MlirOperation op, pick *found) {
@@ -28,19 +29,14 @@ static bool match_pick(MlirOperation op, pick *found) {
   *found = (pick){.op = op,
                   .source = source,
                   .axis = axis,
-                  .outer = qopt_shape_span(source, 0, axis),
                   .length = source.dims[axis],
                   .count = qopt_shape_of(qopt_result(op)).dims[axis]};
   if (qopt_shape_count(source) == 0 || found->count == 0)
     return false;
   if (qopt_kind(op) == QOPT_OP_SLICE)
     return true;
-  MlirOperation broadcast = qopt_produced_by(qopt_operand(op, 1), QOPT_OP_BROADCAST);
-  if (!qopt_present(broadcast))
-    return false;
-  found->indices = qopt_operand(broadcast, 0);
-  return qopt_count_of(found->indices) == found->count &&
-         qopt_shape_of(found->indices).dims[axis] == found->count;
+  found->indices = qopt_taken_indices(op);
+  return qopt_present(found->indices);
 }
 
 /// Where a value has the source's rows: on the pick's axis, or flattened into the first. Else -1.
@@ -152,16 +148,12 @@ static MlirValue pick_from(qopt_builder *b, const pick *p, MlirValue value) {
     MlirValue source = qopt_operand(qopt_producer(value), 0);
     return qopt_build_like(b, qopt_producer(value), &source, picked_shape(p, value));
   }
-  qopt_dim width = qopt_dim_exact_div(qopt_count_of(value), qopt_dim_mul(p->outer, p->length));
-  MlirValue rows = qopt_reshape(b, value, (qopt_shape){3, {p->outer, p->length, width}});
-  if (qopt_present(p->indices)) {
-    qopt_shape kept = {3, {p->outer, p->count, width}};
-    qopt_block others = qopt_block_along(3, 1, 1, QOPT_WHOLE_AXIS);
-    rows = qopt_gather(b, rows, qopt_broadcast_blocks(b, p->indices, kept, others), 1);
-  } else {
-    rows = qopt_slice(b, rows, 1, qopt_as_dim(qopt_attr(p->op, "start")), p->count,
-                      qopt_int_of(p->op, "step", 1));
-  }
+  qopt_dim outer = qopt_shape_span(p->source, 0, p->axis);
+  qopt_dim width = qopt_dim_exact_div(qopt_count_of(value), qopt_dim_mul(outer, p->length));
+  MlirValue rows = qopt_reshape(b, value, (qopt_shape){3, {outer, p->length, width}});
+  rows = qopt_present(p->indices) ? qopt_take(b, rows, 1, p->indices)
+                                  : qopt_slice(b, rows, 1, qopt_as_dim(qopt_attr(p->op, "start")),
+                                               p->count, qopt_int_of(p->op, "step", 1));
   return qopt_reshape(b, rows, picked_shape(p, value));
 }
 

@@ -180,9 +180,15 @@ class QuantizedLinear(QuantizedLayer, AlwaysCalled):
         return self.out_features, self.in_features
 
     def _multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
-        """Calls the operators itself, since Dynamo takes long over each object that it traces."""
+        return self._product(x, None, bias)
+
+    def _product(self, x: Tensor, given: Tensor | None, bias: Tensor | None) -> Tensor:
+        """`given` holds a checkpoint's static scale for `x`, with any zero point.
+
+        It calls the operators directly, because Dynamo is slow to trace each QuantizedTensor.
+        """
         weight, activations = self._descriptors
-        rows = ops.quantize(x, activations, False, None, None) if activations else [x]
+        rows = ops.quantize(x, activations, False, given, None) if activations else [x]
         a, b = (rows, activations, x.shape[1]), (self._weight().parts(), weight, self.in_features)
         y: Tensor = ops.matmul(*a, *b, "fprop", bias, x.dtype)
         return y

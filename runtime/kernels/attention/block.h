@@ -67,6 +67,8 @@ static const char *row_of(const qopt_attention_operand *operand, const matrix *m
 
 // ---- Fetching ----
 
+enum { CACHE_LINE = 64 };
+
 /// The last columns, which fill no vector. They are rare, so every caller shares one copy.
 __attribute__((noinline)) static void fetch_tail(f32v *to, matrix m, const char *from,
                                                  int64_t first, int64_t end) {
@@ -96,6 +98,28 @@ INLINE void fetch_row(f32v *to, const matrix *m, const char *from, int64_t colum
 __attribute__((noinline)) static void fetch_lone_row(f32v *to, const matrix *m, const char *from,
                                                      int64_t columns) {
   fetch_row(to, m, from, columns);
+}
+
+/// Rows of keys or values that are needed next. A cache that was last read a whole model ago comes
+/// from memory, so each row that is fetched asks for one of these.
+typedef struct rows_ahead {
+  const matrix *of;
+  int64_t first, count;
+} rows_ahead;
+
+/// Fetches `count` of the tile's rows from `begin` on. Those past its end are zeros.
+static void fetch_rows(f32v *to, const matrix *m, const tile *t, int begin, int count,
+                       rows_ahead ahead) {
+  const matrix local = *m;
+  const int64_t ahead_bytes = ahead.of->columns * ahead.of->codec->bits / 8;
+  const int64_t end = qopt_min(begin + count, t->count);
+  for (int64_t row = begin; row < end; row++, to += local.vectors) {
+    for (int64_t at = 0; row < ahead.count && at < ahead_bytes; at += CACHE_LINE)
+      __builtin_prefetch(ahead.of->data + (ahead.first + row) * ahead.of->row_bytes + at, 0, 2);
+    fetch_row(to, &local, local.data + (t->first + row) * local.row_bytes, local.columns);
+  }
+  if (end < begin + count)
+    memset(to, 0, (begin + count - end) * local.vectors * sizeof *to);
 }
 
 /// The mask's numbers for one row of the tile.

@@ -100,18 +100,9 @@ static void fetch_keys(f32v *to, const matrix key, const tile *t) {
                 key.data + (t->first + qopt_min(i, t->count - 1)) * key.row_bytes);
 }
 
-/// The tile's rows of `m`, then rows of zeros up to `padded`.
-static void fetch_tile(f32v *to, const matrix *m, const tile *t, int64_t padded) {
-  const matrix local = *m;
-  for (int64_t i = 0; i < t->count; i++)
-    fetch_row(to + i * local.vectors, &local, local.data + (t->first + i) * local.row_bytes,
-              local.columns);
-  memset(to + t->count * m->vectors, 0, (padded - t->count) * m->vectors * sizeof *to);
-}
-
 static void fetch_values(f32v *to, const matrix *value, const tile *t) {
   int64_t words = qopt_ceil_div(t->count, PER_WORD);
-  fetch_tile(to, value, t, words * PER_WORD);
+  fetch_rows(to, value, t, 0, (int)words * PER_WORD, (rows_ahead){value, .count = 0});
   for (int64_t i = 0; PER_WORD == 2 && i < words; i++)
     for (int64_t d = 0, stride = value->vectors; d < stride; d++)
       to[i * stride + d] =

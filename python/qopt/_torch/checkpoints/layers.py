@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from qopt._torch import private, record
 from qopt._torch.inference import QuantizedLinear
-from qopt._torch.quantized import QuantizedTensor, product
+from qopt._torch.quantized import QuantizedTensor
 
 
 class PublishedLinear(QuantizedLinear):
@@ -34,10 +34,7 @@ class PublishedLinear(QuantizedLinear):
     def _multiply(self, x: Tensor, bias: Tensor | None) -> Tensor:
         if self.input_order is not None:
             x = x.index_select(1, self.input_order)
-        descriptor, a = self._descriptors[1], QuantizedTensor.plain(x)
-        if descriptor:
-            a = QuantizedTensor.of(x, descriptor, False, self.input_given)
-        return product("fprop", a, self._weight(), x.dtype, bias)
+        return self._product(x, self.input_given, bias)
 
 
 def _through_fp8(x: Tensor, scale: Tensor) -> Tensor:
