@@ -15,7 +15,7 @@ typedef struct verifier {
   bool ok;
   bool in_entry; ///< Kernels inherit their caller's sizes, so only an entry's can be checked.
   qopt_sizes sizes;
-  /// Some that have passed in this function, by their addresses. A graph has few types.
+  /// Types that have passed in this function, each in the slot that its address gives.
   MlirType sound_types[REMEMBERED_TYPES];
 } verifier;
 

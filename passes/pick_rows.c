@@ -39,7 +39,8 @@ static bool match_pick(MlirOperation op, pick *found) {
   return qopt_present(found->indices);
 }
 
-/// Where a value has the source's rows: on the pick's axis, or flattened into the first. Else -1.
+/// The axis on which a value has the source's rows: the pick's own, or 0 if they are flattened.
+/// It is -1 if the value lacks those rows.
 static int row_axis(const pick *p, MlirValue value) {
   qopt_shape shape = qopt_shape_of(value);
   bool starts_as_source = shape.rank > p->axis;
@@ -82,24 +83,25 @@ static bool close_use(open_uses **open, MlirValue value) {
   return --hmgetp(*open, value.ptr)->value == 0;
 }
 
-/// The values of which only the picked rows are used, each after all its users. An stb_ds array.
-static MlirValue *find_narrowed(const pick *p) {
+/// The values to redo on the picked rows, because nothing reads their other rows. Each comes after
+/// all its users in the stb_ds array.
+static MlirValue *find_redone(const pick *p) {
   open_uses *open = NULL;
-  MlirValue *narrowed = NULL, *uses = NULL;
+  MlirValue *redone = NULL, *uses = NULL;
   arrput(uses, qopt_operand(p->op, 0));
   while (arrlen(uses) > 0) {
     MlirValue value = arrpop(uses);
     int followed = followed_operands(p, value);
     if (followed == QOPT_MIXES_ROWS || followed == 0 || !close_use(&open, value))
       continue;
-    arrput(narrowed, value);
+    arrput(redone, value);
     for (int i = 0; i < qopt_num_operands(qopt_producer(value)); i++)
       if (followed >> i & 1)
         arrput(uses, qopt_operand(qopt_producer(value), i));
   }
   arrfree(uses);
   hmfree(open);
-  return narrowed;
+  return redone;
 }
 
 static bool is_required(MlirOperation function, qopt_dim size) {
@@ -109,11 +111,12 @@ static bool is_required(MlirOperation function, qopt_dim size) {
   return false;
 }
 
-/// Picking copies the products' inputs, and a gather may even repeat rows.
-static bool pays(qopt_context *context, const pick *p, const MlirValue *narrowed) {
+/// Whether the products get enough smaller to repay copying their inputs. A gather may even repeat
+/// rows.
+static bool pays(qopt_context *context, const pick *p, const MlirValue *redone) {
   bool has_product = false;
-  for (int i = 0; i < arrlen(narrowed); i++)
-    has_product |= qopt_is_product(qopt_producer(narrowed[i]));
+  for (int i = 0; i < arrlen(redone); i++)
+    has_product |= qopt_is_product(qopt_producer(redone[i]));
   if (!has_product)
     return false;
   qopt_dim dropped = qopt_dim_sub(p->length, p->count);
@@ -142,7 +145,7 @@ static qopt_shape picked_shape(const pick *p, MlirValue value) {
   return shape;
 }
 
-/// For a value that is still computed whole, or that is the same in every row.
+/// The picked rows of a value that is not redone. A splat or broadcast is just made smaller.
 static MlirValue pick_from(qopt_builder *b, const pick *p, MlirValue value) {
   if (followed_operands(p, value) == 0) {
     MlirValue source = qopt_operand(qopt_producer(value), 0);
@@ -157,13 +160,13 @@ static MlirValue pick_from(qopt_builder *b, const pick *p, MlirValue value) {
   return qopt_reshape(b, rows, picked_shape(p, value));
 }
 
-static void pick_first(qopt_context *context, const pick *p, const MlirValue *narrowed) {
+static void pick_first(qopt_context *context, const pick *p, const MlirValue *redone) {
   qopt_builder b = qopt_builder_before(context, p->op);
   picked *made = NULL;
-  for (int64_t at = arrlen(narrowed) - 1; at >= 0; at--) {
-    MlirOperation op = qopt_producer(narrowed[at]);
+  for (int64_t at = arrlen(redone) - 1; at >= 0; at--) {
+    MlirOperation op = qopt_producer(redone[at]);
     MlirValue operands[QOPT_MAX_ROW_OPERANDS];
-    for (int i = 0, followed = followed_operands(p, narrowed[at]); i < qopt_num_operands(op); i++) {
+    for (int i = 0, followed = followed_operands(p, redone[at]); i < qopt_num_operands(op); i++) {
       MlirValue whole = qopt_operand(op, i);
       if ((followed >> i & 1) && hmgeti(made, whole.ptr) < 0) {
         MlirValue rows = pick_from(&b, p, whole);
@@ -171,12 +174,12 @@ static void pick_first(qopt_context *context, const pick *p, const MlirValue *na
       }
       operands[i] = followed >> i & 1 ? hmget(made, whole.ptr) : whole;
     }
-    MlirValue rows = qopt_build_like(&b, op, operands, picked_shape(p, narrowed[at]));
-    hmput(made, narrowed[at].ptr, rows);
+    MlirValue rows = qopt_build_like(&b, op, operands, picked_shape(p, redone[at]));
+    hmput(made, redone[at].ptr, rows);
   }
-  qopt_replace_op(p->op, hmget(made, narrowed[0].ptr));
-  for (int64_t at = 0; at < arrlen(narrowed); at++)
-    mlirOperationDestroy(qopt_producer(narrowed[at]));
+  qopt_replace_op(p->op, hmget(made, redone[0].ptr));
+  for (int64_t at = 0; at < arrlen(redone); at++)
+    mlirOperationDestroy(qopt_producer(redone[at]));
   hmfree(made);
 }
 
@@ -187,13 +190,13 @@ bool qopt_pass_pick_rows(qopt_context *context, MlirOperation module) {
     bool has_changed = false;
     QOPT_EACH_OP(op, qopt_body(function)) {
       pick p;
-      MlirValue *narrowed = match_pick(op, &p) ? find_narrowed(&p) : NULL;
-      if (narrowed && pays(context, &p, narrowed)) {
+      MlirValue *redone = match_pick(op, &p) ? find_redone(&p) : NULL;
+      if (redone && pays(context, &p, redone)) {
         qopt_note_applied(context, rewrite_name, op);
-        pick_first(context, &p, narrowed);
+        pick_first(context, &p, redone);
         has_changed = true;
       }
-      arrfree(narrowed);
+      arrfree(redone);
     }
     if (has_changed)
       qopt_remove_dead_ops(qopt_body(function));

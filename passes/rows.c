@@ -13,7 +13,7 @@ static int through_blocks(qopt_block block, int axis, int parameters) {
                                                : QOPT_MIXES_ROWS;
 }
 
-/// For a reduce or a broadcast. Blocks that are all full lie within the rows of both values.
+/// A reduce or a broadcast keeps rows apart if each element of `coarse` has a full block of `fine`.
 static int through_full_blocks(MlirOperation op, int axis, MlirValue fine, MlirValue coarse) {
   qopt_dim covered = qopt_dim_mul(qopt_block_of(op).size[axis], qopt_shape_of(coarse).dims[axis]);
   return covered == qopt_shape_of(fine).dims[axis] ? FIRST : QOPT_MIXES_ROWS;

@@ -1,7 +1,7 @@
 // Redoing a computation on other rows.
 //
-// Most ops of a model treat each row alike, and on its own. If their inputs' rows are in another
-// order, or have been repeated, they can be done before that instead.
+// Most ops of a model treat each row alike, and on its own. Such ops can trade places with the
+// sorting, repeating or picking of rows.
 #pragma once
 
 #include "dialect/builder.h"

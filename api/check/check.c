@@ -265,8 +265,9 @@ static qopt_status check_copy(checker *c, qopt_program *graph) {
   return status;
 }
 
-/// Probes would keep all rows of a product, and fewer may be summed in another order. So the other
-/// rewrites are checked without this one, and the graph then becomes what it leaves.
+/// Probes would keep all rows of a product, and a kernel may sum fewer rows in another order. So
+/// the graph is first checked without pick-rows-first. It is then optimized and picked, for
+/// `probe`.
 static qopt_status pick_rows(checker *c, qopt_program *graph) {
   const char *rewrite = "pick-rows-first";
   qopt_context *context = graph->context;

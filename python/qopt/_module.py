@@ -16,7 +16,10 @@ from qopt._report import Report
 
 
 def on_torch_threads(function: Callable[..., Any], *arguments: Any) -> Any:
-    """OpenMP keeps a count for each thread, and a new thread lacks torch's until it asks for it."""
+    """Calls a function of the runtime with as many threads as torch uses.
+
+    OpenMP keeps a count for each thread, and a new thread lacks torch's until it asks for it.
+    """
     library, torch = runtime(), sys.modules.get("torch")
     if not torch or (wanted := torch.get_num_threads()) == library.qopt_get_threads():
         return function(*arguments)

@@ -45,7 +45,7 @@ class _Step(nn.Module):
         kept: Tensor,
         *store: Tensor,
     ) -> Any:
-        # Knowing this, the compiler ends the last layer on the kept tokens alone.
+        # This bound lets pick-rows-first end the last layer on the kept tokens alone.
         private.require(kept.shape[0] <= tokens.shape[1])
         layers: list[Any] = [StaticLayer(keys.shape[2]) for keys in store[::2]]
         for layer, keys, values in zip(layers, store[::2], store[1::2], strict=True):
@@ -163,7 +163,7 @@ class Decoder:
         positions = inputs["position_ids"] if "position_ids" in inputs else steps + start
         positions = positions.long().expand(batch, length)
         kept, order = steps[-keep:] if isinstance(keep, int) else steps[keep], None
-        if len(kept) > length:  # The function takes no more of them than there are tokens.
+        if len(kept) > length:  # _Step keeps at most `length` tokens, so repeats are made here.
             kept, order = steps, kept
         logits = module(tokens, positions, mask, torch.tensor(start), kept, *store)
         logits = logits if order is None else logits[:, order]

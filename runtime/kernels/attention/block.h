@@ -94,7 +94,7 @@ INLINE void fetch_row(f32v *to, const matrix *m, const char *from, int64_t colum
     fetch_tail(to + whole, *m, from, whole * LANES, columns);
 }
 
-/// The same for rows that are read once, where a call costs less than another copy of the code.
+/// One shared copy of fetch_row, for the callers that are not worth a copy of their own.
 __attribute__((noinline)) static void fetch_lone_row(f32v *to, const matrix *m, const char *from,
                                                      int64_t columns) {
   fetch_row(to, m, from, columns);

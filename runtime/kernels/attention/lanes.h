@@ -9,17 +9,17 @@
 #define EVEN_LANES 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30
 #define ODD_LANES 1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31
 #define LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-#define EACH_FOUR(pick, i) pick(0, i), pick(4, i), pick(8, i), pick(12, i)
+#define EACH_FOUR(order, i) order(0, i), order(4, i), order(8, i), order(12, i)
 #elif LANES == 8
 #define EVEN_LANES 0, 2, 4, 6, 8, 10, 12, 14
 #define ODD_LANES 1, 3, 5, 7, 9, 11, 13, 15
 #define LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7
-#define EACH_FOUR(pick, i) pick(0, i), pick(4, i)
+#define EACH_FOUR(order, i) order(0, i), order(4, i)
 #else
 #define EVEN_LANES 0, 2, 4, 6
 #define ODD_LANES 1, 3, 5, 7
 #define LANE_NUMBERS 0, 1, 2, 3
-#define EACH_FOUR(pick, i) pick(0, i)
+#define EACH_FOUR(order, i) order(0, i)
 #endif
 
 INLINE f32v evens(f32v a, f32v b) {
@@ -61,9 +61,9 @@ INLINE f32v sum_of_lanes(f32v x) {
 #define PAIRED_LANES(at, i) (at) + (i), (at) + (i) + 1, LANES + (at) + (i), LANES + (at) + (i) + 1
 #define WHOLE_FOURS(at, i) FOUR_FROM(2 * ((at) + (i)))
 #define FOUR_FROM(first) (first), (first) + 1, (first) + 2, (first) + 3
-#define ADD_SHUFFLED(a, b, pick)                                                                   \
-  (__builtin_shufflevector(a, b, EACH_FOUR(pick, 0)) +                                             \
-   __builtin_shufflevector(a, b, EACH_FOUR(pick, 2)))
+#define ADD_SHUFFLED(a, b, order)                                                                  \
+  (__builtin_shufflevector(a, b, EACH_FOUR(order, 0)) +                                            \
+   __builtin_shufflevector(a, b, EACH_FOUR(order, 2)))
 
 /// Lane i of the result is the sum of the lanes of x[i]. Overwrites `x`.
 INLINE f32v sums_of_lanes(f32v x[LANES]) {

@@ -3,7 +3,7 @@
 
 #include "runtime/kernels/attention/block.h"
 
-enum { VALUES_TOGETHER = 16 }; ///< So few rows of values stay in L1 while every query meets them.
+enum { VALUES_TOGETHER = 16 }; ///< This many rows of values stay in L1 while each query meets them.
 
 /// One query against LANES keys.
 INLINE f32v score_keys(const f32v *query, const f32v *keys, int64_t vectors) {

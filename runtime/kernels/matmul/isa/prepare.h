@@ -83,7 +83,7 @@ static uint32_t prepare(const qopt_plan *plan, const qopt_row_codes *row, const 
 
   if (HAS_SHORT_TILE && plan->centres_rows)
     describe_segments(true, SHORT_SEGMENT, plan, row, moved, bytes, to->terms);
-  else if (plan->segment_k == SHORT_SEGMENT) // Their loops would take longer than their sums.
+  else if (plan->segment_k == SHORT_SEGMENT) // A constant length spares the sums their loops.
     describe_segments(false, SHORT_SEGMENT, plan, row, moved, bytes, to->terms);
   else
     describe_segments(false, plan->segment_k, plan, row, moved, bytes, to->terms);

@@ -56,8 +56,8 @@ INLINE u32v correction(ending how, qopt_row_terms row, const columns *column, in
 /// A tile's byte products start from their correction, unless their sums are too short to hold it.
 enum { STARTS_CORRECTED = QOPT_DOT == QOPT_DOT_I8 && !HAS_SHORT_SUMS };
 
-/// short_tile.h is faster than the usual tile with that and 32 registers, and with AVX2's short
-/// sums.
+/// short_tile.h is faster than the usual tile in two cases: with sums that start corrected and 32
+/// registers, and with AVX2's short sums.
 enum { HAS_SHORT_TILE = STARTS_CORRECTED ? REGISTERS == 32 : HAS_SHORT_SUMS && LANES == 8 };
 
 INLINE void start_sums(int rows, int vectors, ending how, row_terms terms, const columns *column,
